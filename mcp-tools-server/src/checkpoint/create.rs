@@ -1,0 +1,76 @@
+//! Makes the private repository from what the host uploaded, with the root as its linked worktree.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use git2::build::CheckoutBuilder;
+use git2::{Oid, Repository, RepositoryInitOptions};
+use shared_schema::workspace::{BASE_REF, COPIES_FILE};
+
+use super::snapshot::{ADMIN_FOLDER, INDEX_FILE, remove};
+
+const REPOSITORY: &str = "repo.git";
+
+pub struct Spec {
+    pub base: String,
+    pub branch: String,
+    pub excludes: String,
+    pub name: String,
+    pub email: String,
+}
+
+/// Moves uploaded packs, each with its index, into the repository.
+pub fn adopt_packs(state: &Path) -> Result<()> {
+    let packs = state.join(REPOSITORY).join("objects/pack");
+    fs::create_dir_all(&packs)?;
+    for entry in fs::read_dir(state)?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with("pack-"))
+    {
+        fs::rename(entry.path(), packs.join(entry.file_name()))?;
+    }
+    Ok(())
+}
+
+pub fn create(root: &Path, state: &Path, spec: &Spec) -> Result<()> {
+    let (path, admin) = (state.join(REPOSITORY), state.join(ADMIN_FOLDER));
+    let repo = Repository::init_opts(&path, RepositoryInitOptions::new().bare(true).external_template(false))?;
+    fs::write(path.join("shallow"), format!("{}\n", spec.base))?;
+    fs::create_dir_all(path.join("info"))?;
+    fs::write(path.join("info/exclude"), &spec.excludes)?;
+    let mut config = repo.config()?.open_level(git2::ConfigLevel::Local)?;
+    // Collecting garbage would delete checkpoints, which no branch leads to.
+    for (key, value) in [
+        ("user.name", &*spec.name),
+        ("user.email", &spec.email),
+        ("gc.auto", "0"),
+        ("gc.pruneExpire", "never"),
+        ("core.autocrlf", "false"),
+        ("commit.gpgSign", "false"),
+    ] {
+        config.set_str(key, value)?;
+    }
+    let branch = format!("refs/heads/{}", spec.branch);
+    for name in [&branch, &format!("refs/heads/{BASE_REF}"), super::BASE] {
+        repo.reference(name, Oid::from_str(&spec.base)?, true, "")?;
+    }
+
+    // Written by hand, since libgit2 adds a worktree only where no folder exists, and an image may bring its own.
+    fs::create_dir_all(&admin)?;
+    fs::write(admin.join("HEAD"), format!("ref: {branch}\n"))?;
+    fs::write(admin.join("commondir"), "../..\n")?;
+    fs::write(admin.join("gitdir"), format!("{}\n", root.join(".git").display()))?;
+    // An image's own history may hold the answer to the task.
+    remove(&root.join(".git"))?;
+    fs::write(root.join(".git"), format!("gitdir: {}\n", admin.display()))?;
+    Repository::open(&admin)?
+        .checkout_head(Some(CheckoutBuilder::new().force()))
+        .context("cannot check out the base commit")?;
+    // The copy keeps the time of the original, by which git knows the files that it must read again.
+    fs::copy(admin.join("index"), state.join(INDEX_FILE))?;
+    fs::File::open(state.join(INDEX_FILE))?.set_modified(fs::metadata(admin.join("index"))?.modified()?)?;
+
+    if let Ok(copies) = fs::File::open(state.join(COPIES_FILE)) {
+        tar::Archive::new(copies).unpack(root).context("cannot unpack the --copy files")?;
+    }
+    Ok(())
+}

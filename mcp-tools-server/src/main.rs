@@ -1,0 +1,121 @@
+//! `mcp-tools-server`: six coding tools over MCP.
+//!
+//! A request flows `transport` -> `mcp` -> `tools`, and its result back through `cap`.
+
+mod cap;
+mod checkpoint;
+mod mcp;
+mod process;
+mod syntax;
+mod telemetry;
+mod tools;
+mod transport;
+mod workspace;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Args, Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Six coding tools over MCP, with every result held under a token cap.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    transport: Transport,
+}
+
+#[derive(Subcommand)]
+enum Transport {
+    /// Serve one client on standard input and output
+    Stdio(Options),
+    /// Serve StreamableHTTP, and print {"url", "token"} when ready
+    Http {
+        #[command(flatten)]
+        options: Options,
+        #[command(flatten)]
+        http: transport::HttpOptions,
+    },
+}
+
+#[derive(Args)]
+struct Options {
+    /// The folder that the tools work in
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    root: PathBuf,
+    /// The folder for saved output and throwaway files [default: a temporary one, removed at exit]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+    /// The most o200k_base tokens in one result
+    #[arg(long, value_name = "N", default_value_t = 4000, value_parser = clap::value_parser!(u32).range(200..=100_000))]
+    #[expect(clippy::doc_markdown, reason = "this is help text")]
+    max_result_tokens: u32,
+    /// Leave out everything that can write, the shell included
+    #[arg(long)]
+    read_only: bool,
+    /// Let commands write only in the root and the scratch folder (needs Landlock)
+    #[arg(long)]
+    confine: bool,
+    /// Serve agent-host: keep its private repository in DIR, and offer checkpoints
+    #[arg(long, value_name = "DIR", hide = true)]
+    hosted: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let level: Option<tracing::Level> = std::env::var("MCP_TOOLS_LOG").ok().and_then(|level| level.parse().ok());
+    if let Some(level) = level {
+        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    }
+    match run(cli.transport) {
+        Ok(()) => ExitCode::SUCCESS,
+        #[expect(clippy::print_stderr)]
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(transport: Transport) -> anyhow::Result<()> {
+    let (options, listener) = match transport {
+        Transport::Stdio(options) => (options, None),
+        Transport::Http { options, http } => (options, Some(transport::Listener::bind(http)?)),
+    };
+    let workspace = workspace::Workspace::open(&options.root, options.scratch.as_deref())?;
+    let telemetry = telemetry::Telemetry::from_env();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let _in_runtime = runtime.enter();
+    let toolbox = Arc::new(tools::Toolbox {
+        processes: process::Processes::new(options.confine.then(|| workspace.folders()))?,
+        checkpoints: options.hosted.map(|state| checkpoint::Checkpoints::new(workspace.root(), &state)),
+        cap: cap::Cap::new(options.max_result_tokens as usize),
+        read_only: options.read_only,
+        workspace,
+    });
+    let handler = mcp::Handler::new(toolbox.clone(), telemetry.clone());
+    let result = runtime.block_on(async {
+        let (mut terminate, mut interrupt, mut hangup) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
+        let serve = async {
+            match listener {
+                Some(listener) => listener.serve(handler).await,
+                None => transport::serve_stdio(handler).await,
+            }
+        };
+        tokio::select! {
+            result = serve => result,
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+            _ = hangup.recv() => Ok(()),
+        }
+    });
+    process::end_descendants(rustix::process::getpid());
+    toolbox.workspace.remove_temporary_scratch();
+    telemetry.flush();
+    // A pending read of standard input would hold up an orderly shutdown.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,153 @@
+//! Source code as definitions, through tree-sitter.
+//!
+//! Each language has a function that recognises its definitions node by node. Tag queries are not used: they miss
+//! common forms, and compiling one takes longer than parsing a file.
+
+mod languages;
+mod outline;
+mod rules;
+
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use shared_schema::clip;
+use tree_sitter::{Node, ParseOptions, Parser, Tree};
+
+pub use languages::{Language, language_names};
+pub use rules::python_definition_pattern;
+
+/// A syntax tree takes some thirty times the memory of its source.
+pub const MAX_SOURCE_BYTES: usize = 2 << 20;
+/// Error recovery can take minutes on text that is nothing like the language.
+const PARSE_TIME: Duration = Duration::from_secs(5);
+const KINDS: [&str; 14] = [
+    "function",
+    "method",
+    "class",
+    "struct",
+    "enum",
+    "interface",
+    "trait",
+    "impl",
+    "module",
+    "type",
+    "constant",
+    "variable",
+    "property",
+    "macro",
+];
+
+pub struct Outline {
+    pub symbols: Vec<Symbol>,
+    pub first_error_line: Option<usize>,
+}
+
+pub struct Symbol {
+    pub name: String,
+    pub kind: &'static str,
+    /// The names that lead to it, outermost first.
+    pub owners: Vec<String>,
+    pub depth: usize,
+    pub signature: String,
+    /// From 1. The range takes in decorators, attributes and the comment right above.
+    pub first_line: usize,
+    pub last_line: usize,
+    /// A prototype or an overload signature, whose body is elsewhere.
+    pub is_declaration: bool,
+}
+
+impl Symbol {
+    pub fn lines(&self) -> String {
+        if self.first_line == self.last_line {
+            self.first_line.to_string()
+        } else {
+            format!("{}-{}", self.first_line, self.last_line)
+        }
+    }
+
+    pub fn is_a(&self, kind: &str) -> bool {
+        self.kind == kind || (kind == "function" && self.kind == "method")
+    }
+
+    /// Whether `parts` is the end of this symbol's qualified name.
+    pub fn is_named(&self, parts: &[&str]) -> bool {
+        let own = self.owners.iter().chain([&self.name]);
+        parts.len() <= self.owners.len() + 1 && parts.iter().rev().zip(own.rev()).all(|(part, own)| part == own)
+    }
+
+    /// Whether it only accompanies another definition of the same name.
+    pub fn is_secondary(&self) -> bool {
+        self.kind == "impl" || self.is_declaration || (self.kind == "method" && self.owners.last() == Some(&self.name))
+    }
+}
+
+/// Splits `A.b`, `A::b`, `A#b` and `A\b` alike.
+pub fn name_parts(name: &str) -> Vec<&str> {
+    let parts = name.trim_end_matches("()").split(['.', ':', '#', '\\']);
+    parts.map(str::trim).filter(|part| !part.is_empty()).collect()
+}
+
+pub fn kind_named(name: &str) -> Result<&'static str> {
+    let name = match name.to_lowercase().as_str() {
+        "fn" | "func" | "def" => "function".to_owned(),
+        "const" => "constant".to_owned(),
+        "mod" | "namespace" => "module".to_owned(),
+        other => other.to_owned(),
+    };
+    KINDS.into_iter().find(|kind| *kind == name).ok_or_else(|| anyhow!("`kind` is one of: {}.", KINDS.join(", ")))
+}
+
+impl Language {
+    fn parse(&self, source: &str) -> Option<Tree> {
+        let mut parser = Parser::new();
+        parser.set_language(&(self.grammar)()).ok()?;
+        let deadline = Instant::now() + PARSE_TIME;
+        let mut in_time =
+            |_: &_| if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+        let options = ParseOptions::new().progress_callback(&mut in_time);
+        parser.parse_with_options(&mut |at, _| source.as_bytes().get(at..).unwrap_or_default(), None, Some(options))
+    }
+}
+
+/// The innermost places that do not parse, in order.
+fn errors(tree: &Tree) -> Vec<Node<'_>> {
+    let (mut found, mut pending) = (Vec::new(), vec![tree.root_node()]);
+    while let Some(node) = pending.pop() {
+        let before = pending.len();
+        pending.extend(node.children(&mut node.walk()).filter(Node::has_error));
+        if pending.len() == before && node.has_error() {
+            found.push(node);
+        }
+    }
+    found.sort_by_key(Node::start_byte);
+    found
+}
+
+/// Describes the syntax errors that `after` has and `before` did not.
+pub fn new_errors(path: &Path, before: &str, after: &str) -> Option<String> {
+    let language = Language::of(path, after).filter(|_| before.len().max(after.len()) <= MAX_SOURCE_BYTES)?;
+    let describe = |source: &str| -> Option<Vec<(usize, String)>> {
+        let tree = language.parse(source)?;
+        let one = |node: &Node| {
+            let near = source.get(node.byte_range()).unwrap_or_default().lines().next().unwrap_or_default();
+            let what = if node.is_missing() {
+                format!("missing `{}`", node.kind())
+            } else {
+                format!("near `{}`", clip(near, 40))
+            };
+            (node.start_position().row + 1, what)
+        };
+        Some(errors(&tree).iter().map(one).collect())
+    };
+    let mut now = describe(after).filter(|errors| !errors.is_empty())?;
+    // Lines move in an edit, so an old error is known by its text.
+    let mut old = std::collections::HashMap::new();
+    for (_, what) in describe(before)? {
+        *old.entry(what).or_insert(0) += 1;
+    }
+    now.retain(|(_, what)| old.get_mut(what).filter(|left| **left > 0).map(|left| *left -= 1).is_none());
+    let named: Vec<_> = now.iter().take(3).map(|(line, what)| format!("line {line}, {what}")).collect();
+    (!named.is_empty()).then(|| named.join("; "))
+}

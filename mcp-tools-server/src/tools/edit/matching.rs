@@ -1,0 +1,168 @@
+//! Finds `old_string`: exactly, then apart from line endings, then apart from indentation and trailing space.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use memchr::memmem;
+
+/// Enough matches to show that there is a tie, and where.
+const TIE_SAMPLE: usize = 21;
+
+pub struct Match {
+    pub range: Range<usize>,
+    /// `new_string`, in the line endings and indentation of this place.
+    pub replacement: Rc<[u8]>,
+}
+
+/// The matches of the strictest kind that has any, with that kind's name. `old` is not empty.
+///
+/// With `all` they do not overlap. Without it they may, since `aa` in `aaa` is a tie.
+pub fn find(text: &[u8], old: &str, new: &str, all: bool) -> Option<(&'static str, Vec<Match>)> {
+    type Tier = fn(&[u8], &str, &str, bool) -> Vec<Match>;
+    let tiers: [(&str, Tier); 3] = [
+        ("exact match", exact),
+        ("matched apart from line endings", apart_from_line_ends),
+        ("matched apart from indentation and trailing space", apart_from_space),
+    ];
+    tiers.into_iter().map(|(name, tier)| (name, tier(text, old, new, all))).find(|(_, matches)| !matches.is_empty())
+}
+
+pub fn splice(text: &[u8], matches: &[Match]) -> Vec<u8> {
+    let (mut edited, mut from) = (Vec::with_capacity(text.len()), 0);
+    for found in matches {
+        edited.extend(&text[from..found.range.start]);
+        edited.extend(&*found.replacement);
+        from = found.range.end;
+    }
+    edited.extend(&text[from..]);
+    edited
+}
+
+/// The ending of the line that holds the byte `at`, or of the line before if that is the unended last one.
+pub fn line_end_at(text: &[u8], at: usize) -> &'static str {
+    let newline = memchr::memchr(b'\n', &text[at..]).map(|n| at + n).or_else(|| memchr::memrchr(b'\n', text));
+    if newline.is_some_and(|newline| text[..newline].ends_with(b"\r")) { "\r\n" } else { "\n" }
+}
+
+pub fn conform_line_ends(new: &str, line_end: &str) -> Vec<u8> {
+    new.replace("\r\n", "\n").replace('\n', line_end).into_bytes()
+}
+
+fn occurrences<'a>(text: &'a [u8], old: &'a [u8], all: bool) -> impl Iterator<Item = Range<usize>> + 'a {
+    let (finder, mut from) = (memmem::Finder::new(old), 0);
+    std::iter::from_fn(move || {
+        let start = from + finder.find(&text[from..])?;
+        from = start + if all { old.len() } else { 1 };
+        Some(start..start + old.len())
+    })
+}
+
+/// Pairs each range with `new` in the line endings of its line.
+fn replace_at(text: &[u8], ranges: impl Iterator<Item = Range<usize>>, new: &str, all: bool) -> Vec<Match> {
+    let [lf, crlf]: [Rc<[u8]>; 2] = ["\n", "\r\n"].map(|line_end| conform_line_ends(new, line_end).into());
+    // Remembered, so that many matches on one long line do not each search for its end.
+    let (mut line_stop, mut is_crlf) = (0, false);
+    let pair = |range: Range<usize>| {
+        if range.start >= line_stop {
+            line_stop = memchr::memchr(b'\n', &text[range.start..]).map_or(text.len(), |n| range.start + n + 1);
+            is_crlf = line_end_at(text, range.start) == "\r\n";
+        }
+        Match { range, replacement: if is_crlf { crlf.clone() } else { lf.clone() } }
+    };
+    ranges.take(if all { usize::MAX } else { TIE_SAMPLE }).map(pair).collect()
+}
+
+fn exact(text: &[u8], old: &str, new: &str, all: bool) -> Vec<Match> {
+    let splits_a_line_end = |range: &Range<usize>| old.starts_with('\n') && text[..range.start].ends_with(b"\r");
+    let ranges = occurrences(text, old.as_bytes(), all).filter(|range| !splits_a_line_end(range));
+    let mut matches = replace_at(text, ranges, new, all);
+    // A caller who spells out carriage returns on both sides of the change, or changes nothing else, means them.
+    if old.contains('\r') && (new.contains('\r') || old.replace('\r', "") == new) {
+        let verbatim: Rc<[u8]> = new.as_bytes().into();
+        for found in &mut matches {
+            found.replacement = verbatim.clone();
+        }
+    }
+    matches
+}
+
+fn apart_from_line_ends(text: &[u8], old: &str, new: &str, all: bool) -> Vec<Match> {
+    // The text with LF alone, and the places in it at which a CR was dropped.
+    let (mut plain, mut dropped, mut from) = (Vec::with_capacity(text.len()), Vec::new(), 0);
+    for at in memmem::find_iter(text, b"\r\n") {
+        plain.extend(&text[from..at]);
+        dropped.push(plain.len());
+        from = at + 1;
+    }
+    plain.extend(&text[from..]);
+    let stored = |at: usize| at + dropped.partition_point(|&place| place < at);
+    let old = old.replace("\r\n", "\n");
+    let ranges = occurrences(&plain, old.as_bytes(), all).map(|range| stored(range.start)..stored(range.end));
+    replace_at(text, ranges, new, all)
+}
+
+fn apart_from_space(text: &[u8], old: &str, new: &str, all: bool) -> Vec<Match> {
+    if old.trim().is_empty() {
+        return Vec::new();
+    }
+    // Whole lines, trimmed and joined again, so that one substring search compares them all.
+    let (mut trimmed, mut lines, mut start) = (vec![b'\n'], Vec::new(), 0);
+    for line in text.split_inclusive(|&byte| byte == b'\n') {
+        lines.push((trimmed.len() - 1, start..start + line.len()));
+        trimmed.extend(line.trim_ascii());
+        trimmed.push(b'\n');
+        start += line.len();
+    }
+    let old_lines: Vec<&str> = old.lines().collect();
+    let wanted = old_lines.iter().fold("\n".to_owned(), |wanted, line| wanted + line.trim_ascii() + "\n");
+    let mut matches: Vec<Match> = Vec::new();
+    for range in occurrences(&trimmed, wanted.as_bytes(), false).take(if all { 10_000 } else { TIE_SAMPLE }) {
+        let block = &lines[lines.partition_point(|(at, _)| *at < range.start)..][..old_lines.len()];
+        let (start, last) = (block[0].1.start, block[block.len() - 1].1.clone());
+        if all && matches.last().is_some_and(|earlier| start < earlier.range.end) {
+            continue;
+        }
+        let pairs = old_lines.iter().zip(block).filter(|(line, _)| !line.trim_ascii().is_empty());
+        let pairs: Vec<_> = pairs.map(|(line, (_, at))| (indent(line.as_bytes()), indent(&text[at.clone()]))).collect();
+        let Some(mut new) = reindent(new, &pairs) else { continue };
+        let last_line = &text[last.clone()];
+        let keeps_line_end = !old.ends_with('\n');
+        let end =
+            if keeps_line_end { last.start + crate::tools::text::without_line_end(last_line).len() } else { last.end };
+        if !keeps_line_end && !last_line.ends_with(b"\n") {
+            new.truncate(new.trim_end_matches(['\r', '\n']).len());
+        }
+        matches
+            .push(Match { range: start..end, replacement: conform_line_ends(&new, line_end_at(text, start)).into() });
+    }
+    matches
+}
+
+fn indent(line: &[u8]) -> &str {
+    let length = line.iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+    std::str::from_utf8(&line[..length]).unwrap_or_default()
+}
+
+/// Indents `new` as the file is, given each line's indent in `old_string` and in the file.
+///
+/// One rule must explain every line: a shift, or another width of a level. Otherwise the two differ in structure,
+/// which in Python or YAML is meaning, and there is no match.
+fn reindent(new: &str, pairs: &[(&str, &str)]) -> Option<String> {
+    let &(quoted, real) = pairs.iter().max_by_key(|(quoted, _)| quoted.len())?;
+    let shift = |indent: &str| match real.strip_suffix(quoted) {
+        Some(added) => Some(format!("{added}{indent}")),
+        None => Some(indent.strip_prefix(quoted.strip_suffix(real)?)?.to_owned()),
+    };
+    let scale = |indent: &str| {
+        let width = indent.len() * real.len();
+        (width.checked_rem(quoted.len())? == 0).then_some(real.get(..1)?.repeat(width / quoted.len()))
+    };
+    let rules: [&dyn Fn(&str) -> Option<String>; 2] = [&shift, &scale];
+    let rule =
+        rules.into_iter().find(|rule| pairs.iter().all(|(quoted, real)| rule(quoted).as_deref() == Some(real)))?;
+    let line = |line: &str| {
+        let own = indent(line.as_bytes());
+        if line.trim().is_empty() { Some(line.to_owned()) } else { Some(rule(own)? + &line[own.len()..]) }
+    };
+    new.split_inclusive('\n').map(line).collect()
+}

@@ -1,0 +1,124 @@
+//! `edit_file`: changes the bytes asked for, and no others.
+
+mod document;
+mod matching;
+mod nearest;
+mod summary;
+
+use anyhow::{Result, bail, ensure};
+use shared_schema::plural;
+use shared_schema::tools::EditArgs;
+
+use self::document::Document;
+use self::matching::{conform_line_ends, line_end_at};
+use super::text::{NOT_UTF8, line_number};
+use crate::cap::Report;
+use crate::workspace::{Place, Workspace};
+
+/// Far above any source file. An edit holds the file in memory several times over.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_LINES_NAMED: usize = 20;
+
+enum Form<'a> {
+    Replace { old: &'a str, new: &'a str, all: bool },
+    Insert { after: u64, new: &'a str },
+    Write { content: &'a str, overwrite: bool },
+}
+
+impl<'a> Form<'a> {
+    fn of(args: &'a EditArgs) -> Result<Self> {
+        let (all, overwrite) = (args.replace_all, args.overwrite);
+        Ok(match (args.old_string.as_deref(), args.new_string.as_deref(), args.insert_line, args.content.as_deref()) {
+            (Some(old), Some(new), None, None) if !overwrite => Self::Replace { old, new, all },
+            (None, Some(new), Some(after), None) if !overwrite && !all => Self::Insert { after, new },
+            (None, None, None, Some(content)) if !all => Self::Write { content, overwrite },
+            _ => bail!(
+                "Give exactly one form: old_string + new_string (+ replace_all); insert_line + new_string; \
+                 or content (+ overwrite). Nothing was written."
+            ),
+        })
+    }
+}
+
+pub fn run(workspace: &Workspace, args: &EditArgs) -> Result<Report> {
+    let form = Form::of(args)?;
+    let place = workspace.resolve(&args.path)?;
+    let _one_edit_at_a_time = place.lock()?;
+    let is_new = !place.exists() && matches!(form, Form::Write { .. } | Form::Replace { old: "", .. });
+    let stored = if is_new { Vec::new() } else { place.read(MAX_FILE_BYTES, "Change it with run_shell.")? };
+    let document = Document::decode(&place, stored)?;
+    let (edited, how) = apply(&place, &document.text, &form)?;
+    ensure!(
+        edited.len() as u64 <= MAX_FILE_BYTES,
+        "The result would pass {} MiB. Nothing was written.",
+        MAX_FILE_BYTES >> 20
+    );
+    if edited == document.text && !is_new {
+        return Ok(Report::text(format!("`{place}` already has this text. Nothing was written.")));
+    }
+    if !args.preview {
+        place.write(&document.encode(&edited))?;
+    }
+    let change = summary::Change { before: &document.text, after: &edited, is_new, preview: args.preview, how };
+    Ok(change.report(&place))
+}
+
+/// The new text, and a note on how the match was found.
+fn apply(place: &Place, text: &[u8], form: &Form) -> Result<(Vec<u8>, String)> {
+    let (Form::Replace { new, .. } | Form::Insert { new, .. } | Form::Write { content: new, .. }) = *form;
+    let is_legacy = std::str::from_utf8(text).is_err();
+    ensure!(
+        !is_legacy || new.is_ascii(),
+        "`{place}` {NOT_UTF8}, and the new text is not ASCII, so writing it would mix encodings. \
+         Keep to ASCII, or convert the file first with `iconv`."
+    );
+    match *form {
+        Form::Write { .. } | Form::Replace { old: "", .. } if text.is_empty() => Ok((new.into(), String::new())),
+        Form::Write { overwrite: true, .. } => Ok((conform_line_ends(new, line_end_at(text, 0)), String::new())),
+        Form::Write { .. } => {
+            bail!("`{place}` exists. Change it with old_string + new_string, or add \"overwrite\": true to replace it.")
+        }
+        Form::Replace { old: "", .. } => {
+            bail!("old_string is empty, but `{place}` has content. Quote the text to replace, or use insert_line.")
+        }
+        Form::Insert { after, new } => Ok((insert(place, text, after, new)?, String::new())),
+        Form::Replace { old, new, all } => {
+            let Some((tier, matches)) = matching::find(text, old, new, all) else {
+                let cause = if is_legacy && !old.is_ascii() {
+                    format!(" It {NOT_UTF8}: quote only ASCII.")
+                } else {
+                    String::new()
+                };
+                bail!("old_string was not found in `{place}`.{cause} {}", nearest::suggest(text, old, new));
+            };
+            if matches.len() > 1 && !all {
+                let lines = matches.iter().take(MAX_LINES_NAMED).map(|m| line_number(text, m.range.start).to_string());
+                let more = if matches.len() > MAX_LINES_NAMED { " and more" } else { "" };
+                bail!(
+                    "old_string matches `{place}` in several places, at lines {}{more}. \
+                     Add neighbouring lines to pick one, or set \"replace_all\": true.",
+                    lines.collect::<Vec<_>>().join(", ")
+                );
+            }
+            let count = if all { format!("{}, ", plural(matches.len(), "replacement")) } else { String::new() };
+            let grown: usize = matches.iter().map(|found| found.replacement.len()).sum();
+            ensure!(
+                grown as u64 <= MAX_FILE_BYTES,
+                "The result would pass {} MiB. Nothing was written.",
+                MAX_FILE_BYTES >> 20
+            );
+            Ok((matching::splice(text, &matches), format!(" ({count}{tier})")))
+        }
+    }
+}
+
+fn insert(place: &Place, text: &[u8], after: u64, new: &str) -> Result<Vec<u8>> {
+    let lines = || text.split_inclusive(|&byte| byte == b'\n');
+    let count = lines().count() as u64;
+    ensure!(after <= count, "`{place}` has {}, so insert_line is at most {count}.", plural(count, "line"));
+    let at: usize = lines().take(after as usize).map(<[u8]>::len).sum();
+    let body = new.strip_suffix('\n').map_or(new, |body| body.strip_suffix('\r').unwrap_or(body));
+    // After a last line that has no newline, the new last line has none either.
+    let whole = if at > 0 && text[at - 1] != b'\n' { format!("\n{body}") } else { format!("{body}\n") };
+    Ok([&text[..at], &conform_line_ends(&whole, line_end_at(text, at.saturating_sub(1))), &text[at..]].concat())
+}

@@ -1,0 +1,68 @@
+//! What an edit reports: counts, the lines touched, a diff, and syntax errors that it brought in.
+
+use std::time::Duration;
+
+use shared_schema::clip;
+use shared_schema::tools::{ReadArgs, ToolCall};
+use similar::{DiffTag, TextDiff};
+
+use crate::cap::{Report, call_text};
+use crate::syntax;
+use crate::workspace::Place;
+
+/// The caller wrote the new text, so it needs only enough of the diff to see that it landed well.
+const SHORT_DIFF_LINES: usize = 24;
+const SHORT_DIFF_LINE_BYTES: usize = 200;
+/// After this the diff is still right, but may not be the shortest.
+const DIFF_TIME: Duration = Duration::from_millis(500);
+const CONTEXT_LINES: usize = 2;
+
+pub struct Change<'a> {
+    pub before: &'a [u8],
+    pub after: &'a [u8],
+    pub is_new: bool,
+    pub preview: bool,
+    pub how: String,
+}
+
+impl Change<'_> {
+    pub fn report(&self, place: &Place) -> Report {
+        let (before, after) = (String::from_utf8_lossy(self.before), String::from_utf8_lossy(self.after));
+        let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&*before, &*after);
+        let changes: Vec<_> = diff.ops().iter().filter(|op| op.tag() != DiffTag::Equal).collect();
+        let added: usize = changes.iter().map(|op| op.new_range().len()).sum();
+        let removed: usize = changes.iter().map(|op| op.old_range().len()).sum();
+        let first = changes.first().map_or(1, |op| op.new_range().start + 1);
+        let last = changes.last().map_or(1, |op| op.new_range().end).max(first);
+
+        let verb = match (self.preview, self.is_new) {
+            (true, _) => "Preview, nothing written:",
+            (false, true) => "Created",
+            (false, false) => "Edited",
+        };
+        let lines = if first == last { format!("line {first}") } else { format!("lines {first}-{last}") };
+        let mut text = format!("{verb} {place}: +{added} -{removed}, {lines}{}", self.how);
+        if let Some(errors) = syntax::new_errors(place.relative(), &before, &after) {
+            text += &format!("\nNew syntax errors: {errors}");
+        }
+        let mut truncated = false;
+        if self.preview || !self.is_new {
+            let unified = diff.unified_diff().context_radius(CONTEXT_LINES).missing_newline_hint(false).to_string();
+            let (most_lines, width) =
+                if self.preview { (usize::MAX, usize::MAX) } else { (SHORT_DIFF_LINES, SHORT_DIFF_LINE_BYTES) };
+            for line in unified.lines().take(most_lines) {
+                truncated |= line.len() > width;
+                text += &format!("\n{}", clip(line, width));
+            }
+            truncated |= unified.lines().nth(most_lines).is_some();
+        }
+        if truncated {
+            let (start_line, end_line) = (Some(first as u64), Some(last as u64));
+            let read = ReadArgs { path: place.to_string(), start_line, end_line, ..ReadArgs::default() };
+            text += &format!("\n[The diff is shortened. The new text: {}]", call_text(&ToolCall::ReadFile(read)));
+        }
+        let mut report = Report::text(text);
+        (report.meta.lines_added, report.meta.lines_removed) = (Some(added), Some(removed));
+        report
+    }
+}

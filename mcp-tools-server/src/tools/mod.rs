@@ -1,0 +1,49 @@
+//! The six tools. Each takes typed arguments and returns a [`Report`], or an error worded for the caller.
+
+mod edit;
+mod git;
+mod read;
+mod search;
+mod shell;
+mod symbols;
+mod text;
+
+use anyhow::{Result, ensure};
+use shared_schema::tools::ToolCall;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::cap::{Cap, Report};
+use crate::checkpoint::Checkpoints;
+use crate::process::Processes;
+use crate::workspace::Workspace;
+
+pub struct Toolbox {
+    pub workspace: Workspace,
+    pub processes: Processes,
+    pub cap: Cap,
+    pub read_only: bool,
+    /// Present when the server runs for agent-host.
+    pub checkpoints: Option<Checkpoints>,
+}
+
+pub struct CallContext {
+    pub cancelled: CancellationToken,
+    /// One line for progress notifications.
+    pub status: watch::Sender<String>,
+}
+
+impl Toolbox {
+    /// Blocks until the tool is done.
+    pub fn call(&self, call: ToolCall, context: &CallContext) -> Result<Report> {
+        ensure!(!self.read_only || call.only_reads(), "This server runs with --read-only, so it changes nothing.");
+        match call {
+            ToolCall::ReadFile(args) => read::run(self, args, context),
+            ToolCall::EditFile(args) => edit::run(&self.workspace, &args),
+            ToolCall::Ripgrep(args) => search::run(self, args, context),
+            ToolCall::TreeSitterSymbols(args) => symbols::run(&self.workspace, &args, context),
+            ToolCall::RunShell(args) => shell::run(self, &args, context),
+            ToolCall::Git(args) => git::run(self, &args),
+        }
+    }
+}

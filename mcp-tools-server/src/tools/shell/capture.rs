@@ -1,0 +1,106 @@
+//! Keeps the head and the tail of a command's output in memory, and a bounded copy of it on disk.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use shared_schema::tools::ToolCall;
+
+use crate::cap::{self, Cap, Page, call_text};
+use crate::workspace::Workspace;
+
+/// The saved copy holds this much from the start, and then the tail.
+const SAVED_HEAD_BYTES: usize = 16 << 20;
+const TAIL_BYTES: usize = 1 << 20;
+
+pub struct Capture<'a> {
+    workspace: &'a Workspace,
+    cap: &'a Cap,
+    output: Output,
+    file: Option<File>,
+    written: usize,
+}
+
+#[derive(Default)]
+pub struct Output {
+    head: String,
+    tail: String,
+    bytes: usize,
+    newlines: usize,
+    /// The saved copy's path, once the output is long enough that it might be cut.
+    saved: Option<io::Result<String>>,
+    has_gap: bool,
+}
+
+impl<'a> Capture<'a> {
+    pub fn new(workspace: &'a Workspace, cap: &'a Cap) -> Self {
+        Self { workspace, cap, output: Output::default(), file: None, written: 0 }
+    }
+
+    pub fn push(&mut self, text: &str) {
+        let output = &mut self.output;
+        if output.head.len() == output.bytes {
+            output.head += &text[..text.floor_char_boundary(self.cap.most_bytes().saturating_sub(output.bytes))];
+        }
+        output.tail += text;
+        output.bytes += text.len();
+        output.newlines += memchr::memchr_iter(b'\n', text.as_bytes()).count();
+        // Anything shorter is sure to be shown whole, heading included.
+        if output.saved.is_none() && output.bytes > self.cap.sure_bytes() / 4 {
+            let saved = self.workspace.save_output().map(|(path, file)| {
+                self.file = Some(file);
+                path
+            });
+            output.saved = Some(saved);
+        }
+        if self.written < SAVED_HEAD_BYTES {
+            self.save_new_text();
+        }
+        let tail = &mut self.output.tail;
+        if tail.len() > 2 * TAIL_BYTES {
+            tail.drain(..tail.floor_char_boundary(tail.len() - TAIL_BYTES));
+        }
+    }
+
+    fn save_new_text(&mut self) {
+        let (Some(file), output) = (&mut self.file, &mut self.output) else { return };
+        let unsaved = output.bytes - self.written;
+        let gap = unsaved.saturating_sub(output.tail.len());
+        output.has_gap = gap > 0;
+        let notice = if gap > 0 { format!("\n[{gap} bytes were not saved]\n") } else { String::new() };
+        let new = &output.tail.as_bytes()[output.tail.len() + gap - unsaved..];
+        if let Err(error) = file.write_all(notice.as_bytes()).and_then(|()| file.write_all(new)) {
+            (self.file, output.saved) = (None, Some(Err(error)));
+        }
+        self.written = output.bytes;
+    }
+
+    pub fn finish(mut self) -> Output {
+        self.save_new_text();
+        self.output
+    }
+}
+
+impl Output {
+    pub fn render(&self, room: usize) -> Page {
+        let Some(saved) = self.saved.as_ref().filter(|_| self.bytes > room) else {
+            return Page { text: self.tail.clone(), cut: false };
+        };
+        // The end of a log usually holds the verdict, so it gets the larger share.
+        let head = cap::head(&self.head, room / 3);
+        let tail = &self.tail[self.tail.ceil_char_boundary(self.tail.len().saturating_sub(room - room / 3))..];
+        let tail =
+            tail.find('\n').filter(|&newline| newline < tail.len() / 2).map_or(tail, |newline| &tail[newline + 1..]);
+        let bytes = self.bytes - head.len() - tail.len();
+        let lines = self.newlines - head.matches('\n').count() - tail.matches('\n').count();
+        let rest = match saved {
+            Ok(path) => {
+                let extent = if self.has_gap { "The first 16 MiB and the end are" } else { "All output is" };
+                let read = ToolCall::ReadFile(cap::read_from(path, &self.head, head.len()));
+                format!("{extent} saved, for ripgrep or {}", call_text(&read))
+            }
+            Err(error) => format!("They could not be saved ({error}); run it again through a filter"),
+        };
+        let head = head.strip_suffix('\n').unwrap_or(head);
+        Page { text: format!("{head}\n[{bytes} bytes ({lines} lines) left out. {rest}]\n{tail}"), cut: true }
+    }
+}

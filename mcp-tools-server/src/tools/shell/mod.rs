@@ -1,0 +1,121 @@
+//! `run_shell`: runs a command until it exits, times out or is cancelled.
+
+mod capture;
+mod screen;
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use shared_schema::tools::{DEFAULT_TIMEOUT_SECONDS, MAX_TIMEOUT_SECONDS, ShellArgs};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::time::{Instant, sleep_until};
+
+use self::capture::Capture;
+use self::screen::Screen;
+use super::{CallContext, Toolbox};
+use crate::cap::{Page, Report};
+use crate::process::{self, Running};
+
+/// How long after the shell's exit its children may hold the pipe open and still be heard.
+const DRAIN_TIME: Duration = Duration::from_millis(50);
+/// A pipe holds at most this much, so that much is read after the exit however long it takes.
+const PIPE_BYTES: usize = 1 << 20;
+/// Linux refuses a single argument of 128 KiB, so a longer command goes through a file.
+const MAX_ARGUMENT_BYTES: usize = 100_000;
+
+enum Ending {
+    Exited(i32),
+    TimedOut,
+    Cancelled,
+}
+
+pub fn run(toolbox: &Toolbox, args: &ShellArgs, context: &CallContext) -> Result<Report> {
+    let seconds = args.timeout_seconds.filter(|&seconds| seconds > 0).unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+    ensure!(
+        seconds <= MAX_TIMEOUT_SECONDS,
+        "timeout_seconds is at most {MAX_TIMEOUT_SECONDS}. Run longer jobs in the background."
+    );
+    ensure!(
+        !args.command.contains('\0'),
+        "The command holds a NUL character. Write it as an escape, such as printf '\\0'."
+    );
+    let cwd = toolbox.workspace.resolve(args.cwd.as_deref().unwrap_or("."))?;
+    ensure!(cwd.metadata()?.is_dir(), "cwd `{cwd}` is a file. Give a folder.");
+    let mut script = args.command.clone();
+    if script.len() > MAX_ARGUMENT_BYTES {
+        let (path, mut file) = toolbox.workspace.save_output()?;
+        file.write_all(script.as_bytes())?;
+        script = format!(". '{}'", path.replace('\'', r"'\''"));
+    }
+    let running = toolbox.processes.start(&script, &cwd.absolute()).context("The shell did not start")?;
+    let mut capture = Capture::new(&toolbox.workspace, &toolbox.cap);
+    let watching = watch(running, Duration::from_secs(seconds), &mut capture, context);
+    let ending = tokio::runtime::Handle::current().block_on(watching)?;
+
+    let heading = match ending {
+        Ending::Exited(code) => format!("Exit code {code}"),
+        Ending::TimedOut => format!(
+            "Timed out after {seconds} s; the command and its children were ended. Raise timeout_seconds if it needs longer."
+        ),
+        Ending::Cancelled => "Cancelled; the command and its children were ended.".into(),
+    };
+    let output = capture.finish();
+    let mut report = Report::elastic(move |room| {
+        let page = output.render(room);
+        Page { text: format!("{heading}\n{}", page.text).trim_end_matches('\n').to_owned(), cut: page.cut }
+    });
+    report.meta.timed_out = matches!(ending, Ending::TimedOut);
+    report.meta.exit_code = if let Ending::Exited(code) = ending { Some(code) } else { None };
+    report.failed = report.meta.exit_code.is_none();
+    Ok(report)
+}
+
+async fn watch(
+    mut running: Running,
+    limit: Duration,
+    capture: &mut Capture<'_>,
+    context: &CallContext,
+) -> Result<Ending> {
+    let mut output = pipe::Receiver::from_owned_fd(running.output.into())?;
+    let (mut screen, mut buffer) = (Screen::default(), vec![0; 32 << 10]);
+    let mut show = |bytes: &[u8]| {
+        screen.feed(bytes, |settled| capture.push(settled));
+        context.status.send_replace(screen.last_line());
+    };
+    let (deadline, mut is_open) = (Instant::now() + limit, true);
+    let ending = loop {
+        tokio::select! {
+            biased;
+            code = &mut running.exit => break Ending::Exited(code.unwrap_or(-1)),
+            () = context.cancelled.cancelled() => break Ending::Cancelled,
+            () = sleep_until(deadline) => break Ending::TimedOut,
+            read = output.read(&mut buffer), if is_open => match read {
+                Ok(0) | Err(_) => is_open = false,
+                Ok(count) => show(&buffer[..count]),
+            },
+        }
+    };
+    if !matches!(ending, Ending::Exited(_)) {
+        process::end_tree(running.pid);
+    }
+    let (deadline, mut drained) = (Instant::now() + DRAIN_TIME, 0);
+    while is_open && drained <= PIPE_BYTES {
+        // `timeout_at` polls the read first, so bytes that are already waiting are taken even past the deadline.
+        match tokio::time::timeout_at(deadline, output.read(&mut buffer)).await {
+            Ok(Ok(0) | Err(_)) => is_open = false,
+            Ok(Ok(count)) => {
+                show(&buffer[..count]);
+                drained += count;
+            }
+            Err(_) => break,
+        }
+    }
+    if is_open {
+        // A background job would die of a broken pipe at its next write.
+        tokio::spawn(async move { tokio::io::copy(&mut output, &mut tokio::io::sink()).await });
+    }
+    capture.push(&screen.finish());
+    Ok(ending)
+}

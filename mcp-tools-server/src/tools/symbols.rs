@@ -1,0 +1,131 @@
+//! `tree_sitter_symbols`: a file's outline, or where a name is defined under a folder.
+
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use shared_schema::tools::{SearchArgs, SymbolsArgs, ToolCall};
+
+use super::search::{Pattern, Scanner, Walk};
+use super::{CallContext, text};
+use crate::cap::{Report, call_text};
+use crate::syntax::{self, Language, Outline, Symbol};
+use crate::workspace::{Place, Workspace};
+
+const MAX_SUGGESTIONS: usize = 5;
+
+pub fn run(workspace: &Workspace, args: &SymbolsArgs, context: &CallContext) -> Result<Report> {
+    let place = workspace.resolve(&args.path)?;
+    let kind = args.kind.as_deref().map(syntax::kind_named).transpose()?;
+    let is_wanted = |symbol: &Symbol| kind.is_none_or(|kind| symbol.is_a(kind));
+    if let Some(name) = &args.name {
+        let (wanted, others): (Vec<_>, Vec<_>) =
+            definitions(&place, name, context)?.into_iter().partition(|(_, s)| is_wanted(s));
+        ensure!(!wanted.is_empty(), "`{name}` is not defined as that kind, but as:\n{}", list(&others));
+        return Ok(Report::text(list(&wanted)));
+    }
+    ensure!(
+        !place.metadata()?.is_dir(),
+        "`{place}` is a folder. Add `name` to find a definition in it, or name a file."
+    );
+    let outline = outline(&place)?;
+    let row = |symbol: &Symbol| match kind {
+        None => format!("{}{} {}", " ".repeat(symbol.depth.min(16)), symbol.lines(), symbol.signature),
+        Some(_) => qualified_row(symbol),
+    };
+    let mut rows: Vec<_> = outline.symbols.iter().filter(|symbol| is_wanted(symbol)).map(row).collect();
+    if rows.is_empty() {
+        rows.push(format!("`{place}` has no {}definitions.", kind.map_or(String::new(), |kind| format!("{kind} "))));
+    }
+    if let Some(line) = outline.first_error_line {
+        rows.insert(
+            0,
+            format!("[Some of the file does not parse, from line {line}, so the outline may be incomplete.]"),
+        );
+    }
+    Ok(Report::text(rows.join("\n")))
+}
+
+fn outline(place: &Place) -> Result<Outline> {
+    let bytes = place.read(syntax::MAX_SOURCE_BYTES as u64, "Search it with ripgrep.")?;
+    let source = text::decode(&bytes);
+    text::refuse_binary(place, source.as_bytes())?;
+    let language = Language::of(place.relative(), &source).with_context(|| {
+        format!(
+            "`{place}` is in no language that has an outline ({}). Use ripgrep or read_file.",
+            syntax::language_names()
+        )
+    })?;
+    language.outline(&source).with_context(|| format!("`{place}` took too long to parse. Search it with ripgrep."))
+}
+
+/// Every definition of `name`, or of `Owner.name`, in a file or under a folder. Finding none is an error.
+pub fn definitions<'a>(place: &Place<'a>, name: &str, context: &CallContext) -> Result<Vec<(Place<'a>, Symbol)>> {
+    let wanted = syntax::name_parts(name);
+    let own_name = *wanted.last().context("The name is empty. Give one such as `parse` or `Parser.parse`.")?;
+    let search = SearchArgs {
+        pattern: Some(own_name.into()),
+        path: Some(place.to_string()),
+        literal: true,
+        ..SearchArgs::default()
+    };
+    let uses = call_text(&ToolCall::Ripgrep(search));
+    let mut found = Vec::new();
+    if place.metadata()?.is_dir() {
+        found = search_folder(place, &wanted, context)?;
+    } else {
+        let (matching, mut others): (Vec<_>, Vec<_>) =
+            outline(place)?.symbols.into_iter().partition(|s| s.is_named(&wanted));
+        if matching.is_empty() && !others.is_empty() {
+            others.sort_by_cached_key(|symbol| {
+                strsim::osa_distance(&symbol.name.to_lowercase(), &shared_schema::clip(own_name, 100).to_lowercase())
+            });
+            let nearest: Vec<_> = others.iter().take(MAX_SUGGESTIONS).map(qualified_row).collect();
+            bail!("`{name}` is not defined in `{place}`. The nearest names:\n{}", nearest.join("\n"));
+        }
+        found.extend(matching.into_iter().map(|symbol| (place.clone(), symbol)));
+    }
+    ensure!(!found.is_empty(), "No definition of `{name}` was found in `{place}`. For any mention: {uses}");
+    // A type is what its name means, rather than its impl blocks or its constructors.
+    if found.iter().any(|(_, symbol)| !symbol.is_secondary()) {
+        found.retain(|(_, symbol)| !symbol.is_secondary());
+    }
+    Ok(found)
+}
+
+/// Parsing is far slower than searching, so only files that could define the name are parsed.
+fn search_folder<'a>(folder: &Place<'a>, wanted: &[&str], context: &CallContext) -> Result<Vec<(Place<'a>, Symbol)>> {
+    let own_name = regex::escape(wanted.last().unwrap_or(&""));
+    let pattern = |source: String| Pattern::new(&source, &SearchArgs::default());
+    let mention = pattern(format!(r"(?-u:\b{{start-half}}){own_name}(?-u:\b{{end-half}})"))?;
+    let python = pattern(syntax::python_definition_pattern(&own_name))?;
+    let found = Mutex::new(Vec::new());
+    Walk::new(folder, None, None)?.visit(&context.cancelled, || {
+        let (mut mention, mut python, found) = (Scanner::new(&mention), Scanner::new(&python), &found);
+        move |file| {
+            let scanner = match Language::of(file.relative(), "") {
+                Some(language) if language.name == "Python" => &mut python,
+                Some(_) => &mut mention,
+                None => return,
+            };
+            if let Some(Ok(outline)) = scanner.count(&file).is_ok_and(|count| count > 0).then(|| outline(&file)) {
+                let matching = outline.symbols.into_iter().filter(|symbol| symbol.is_named(wanted));
+                found
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .extend(matching.map(|symbol| (file.clone(), symbol)));
+            }
+        }
+    })?;
+    let mut found = found.into_inner().unwrap_or_else(PoisonError::into_inner);
+    found.sort_by(|a, b| (a.0.relative(), a.1.first_line).cmp(&(b.0.relative(), b.1.first_line)));
+    Ok(found)
+}
+
+fn qualified_row(symbol: &Symbol) -> String {
+    let owner = if symbol.owners.is_empty() { String::new() } else { format!(" (in {})", symbol.owners.join(".")) };
+    format!("{} {}{owner}", symbol.lines(), symbol.signature)
+}
+
+pub fn list(found: &[(Place, Symbol)]) -> String {
+    found.iter().map(|(file, symbol)| format!("{file}:{}", qualified_row(symbol))).collect::<Vec<_>>().join("\n")
+}
