@@ -5,7 +5,10 @@
 
 mod languages;
 mod outline;
+mod preprocessor;
+mod recovery;
 mod rules;
+mod signature;
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -46,11 +49,14 @@ pub struct Outline {
 
 pub struct Symbol {
     pub name: String,
+    /// Further names that the same statement defines.
+    pub aliases: Vec<String>,
     pub kind: &'static str,
     /// The names that lead to it, outermost first.
     pub owners: Vec<String>,
     pub depth: usize,
     pub signature: String,
+    bytes: std::ops::Range<usize>,
     /// From 1. The range takes in decorators, attributes and the comment right above.
     pub first_line: usize,
     pub last_line: usize,
@@ -73,8 +79,10 @@ impl Symbol {
 
     /// Whether `parts` is the end of this symbol's qualified name.
     pub fn is_named(&self, parts: &[&str]) -> bool {
-        let own = self.owners.iter().chain([&self.name]);
-        parts.len() <= self.owners.len() + 1 && parts.iter().rev().zip(own.rev()).all(|(part, own)| part == own)
+        let Some((name, owners)) = parts.split_last() else { return false };
+        (self.name == *name || self.aliases.iter().any(|alias| alias == name))
+            && owners.len() <= self.owners.len()
+            && owners.iter().rev().zip(self.owners.iter().rev()).all(|(wanted, own)| wanted == own)
     }
 
     /// Whether it only accompanies another definition of the same name.
@@ -83,10 +91,16 @@ impl Symbol {
     }
 }
 
-/// Splits `A.b`, `A::b`, `A#b` and `A\b` alike.
+/// Splits `A.b`, `A::b`, `A#b` and `A\b` alike. An operator, as in `List.::`, stays whole.
 pub fn name_parts(name: &str) -> Vec<&str> {
-    let parts = name.trim_end_matches("()").split(['.', ':', '#', '\\']);
-    parts.map(str::trim).filter(|part| !part.is_empty()).collect()
+    let name = name.trim_end_matches("()");
+    let words = name.trim_end_matches(|c: char| !c.is_alphanumeric() && c != '_');
+    let (path, operator) = match name[words.len()..].strip_prefix('.') {
+        Some(operator) => (words, operator),
+        None if words.is_empty() => ("", name),
+        None => (name, ""),
+    };
+    path.split(['.', ':', '#', '\\']).chain([operator]).map(str::trim).filter(|part| !part.is_empty()).collect()
 }
 
 pub fn kind_named(name: &str) -> Result<&'static str> {
@@ -100,14 +114,24 @@ pub fn kind_named(name: &str) -> Result<&'static str> {
 }
 
 impl Language {
-    fn parse(&self, source: &str) -> Option<Tree> {
+    fn parse(&self, source: &str, deadline: Instant) -> Option<Tree> {
+        let tree = self.parse_within(source.as_bytes(), &[], deadline)?;
+        if tree.root_node().has_error() && matches!(self.name, "C" | "C++") {
+            drop(tree);
+            return self.parse_within(&preprocessor::mask(source), &[], deadline);
+        }
+        Some(tree)
+    }
+
+    /// With no `ranges`, all of `source` is read.
+    fn parse_within(&self, source: &[u8], ranges: &[tree_sitter::Range], deadline: Instant) -> Option<Tree> {
         let mut parser = Parser::new();
         parser.set_language(&(self.grammar)()).ok()?;
-        let deadline = Instant::now() + PARSE_TIME;
+        parser.set_included_ranges(ranges).ok()?;
         let mut in_time =
             |_: &_| if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
         let options = ParseOptions::new().progress_callback(&mut in_time);
-        parser.parse_with_options(&mut |at, _| source.as_bytes().get(at..).unwrap_or_default(), None, Some(options))
+        parser.parse_with_options(&mut |at, _| source.get(at..).unwrap_or_default(), None, Some(options))
     }
 }
 
@@ -129,7 +153,7 @@ fn errors(tree: &Tree) -> Vec<Node<'_>> {
 pub fn new_errors(path: &Path, before: &str, after: &str) -> Option<String> {
     let language = Language::of(path, after).filter(|_| before.len().max(after.len()) <= MAX_SOURCE_BYTES)?;
     let describe = |source: &str| -> Option<Vec<(usize, String)>> {
-        let tree = language.parse(source)?;
+        let tree = language.parse(source, Instant::now() + PARSE_TIME)?;
         let one = |node: &Node| {
             let near = source.get(node.byte_range()).unwrap_or_default().lines().next().unwrap_or_default();
             let what = if node.is_missing() {

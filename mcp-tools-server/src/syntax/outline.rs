@@ -1,12 +1,18 @@
 //! Walks a syntax tree and turns the definitions that a language's rule finds into symbols.
 
+use std::cmp::Reverse;
+use std::time::Instant;
+
 use shared_schema::clip;
 use tree_sitter::Node;
 
 use super::rules::{Definition, Site};
-use super::{Language, Outline, Symbol, errors, name_parts};
+use super::signature::signature;
+use super::{Language, Outline, PARSE_TIME, Symbol, errors, name_parts, recovery};
 
-const MAX_SIGNATURE_BYTES: usize = 160;
+const MAX_NAME_BYTES: usize = 160;
+/// How deep Rust macros such as `cfg_if!` are opened, each by a parse of its own.
+const MAX_MACRO_DEPTH: usize = 8;
 /// Deeper definitions are left out, which keeps the outline's size in step with the file's.
 const MAX_DEPTH: usize = 32;
 /// Nodes that hold one definition and belong to it, such as `export` or a decorator list.
@@ -44,88 +50,145 @@ const TYPES: [&str; 7] = ["class", "struct", "enum", "interface", "trait", "impl
 impl Language {
     /// `None` if parsing took too long.
     pub fn outline(&self, source: &str) -> Option<Outline> {
-        let tree = self.parse(source)?;
+        let deadline = Instant::now() + PARSE_TIME;
+        let tree = self.parse(source, deadline)?;
         let first_error_line = errors(&tree).first().map(|error| error.start_position().row + 1);
-        let mut symbols = self.symbols(tree.root_node(), source);
+        let mut symbols = self.symbols(tree.root_node(), source, deadline);
+        drop(tree);
         if first_error_line.is_some() {
-            self.recover(source, &mut symbols);
+            recovery::recover(self, source, &mut symbols);
         }
-        Some(Outline { symbols, first_error_line })
+        Some(Outline { symbols: nest(symbols), first_error_line })
     }
 
-    /// An unclosed bracket can swallow the rest of a file. Parsed alone, each unindented block is still found.
-    fn recover(&self, source: &str, symbols: &mut Vec<Symbol>) {
-        let (mut blocks, mut at, mut after_gap) = (vec![(0, 0)], 0, false);
-        for (row, line) in source.split_inclusive('\n').enumerate() {
-            if after_gap && line.starts_with(|c: char| c.is_alphabetic() || "@#/_".contains(c)) {
-                blocks.push((at, row));
-            }
-            (at, after_gap) = (at + line.len(), line.trim().is_empty());
-        }
-        let deadline = std::time::Instant::now() + super::PARSE_TIME;
-        let mut known: std::collections::HashSet<_> = symbols.iter().map(|s| (s.name.clone(), s.first_line)).collect();
-        for (index, &(start, row)) in blocks.iter().enumerate().take_while(|_| std::time::Instant::now() < deadline) {
-            let block = &source[start..blocks.get(index + 1).map_or(source.len(), |next| next.0)];
-            let Some(tree) = self.parse(block).filter(|tree| !tree.root_node().has_error()) else { continue };
-            for mut symbol in self.symbols(tree.root_node(), block) {
-                (symbol.first_line, symbol.last_line) = (symbol.first_line + row, symbol.last_line + row);
-                if known.insert((symbol.name.clone(), symbol.first_line)) {
-                    symbols.push(symbol);
-                }
-            }
-        }
-        symbols.sort_by_key(|symbol| symbol.first_line);
+    /// A flat list, in which a symbol's owners are only those that its own name spells out.
+    pub(super) fn symbols(&self, root: Node, source: &str, deadline: Instant) -> Vec<Symbol> {
+        let mut walk = Walk { language: self, source, deadline, symbols: Vec::new() };
+        walk.collect(root, 0, 0);
+        walk.symbols
     }
+}
 
-    fn symbols(&self, root: Node, source: &str) -> Vec<Symbol> {
-        struct Level<'t> {
-            node: Node<'t>,
-            /// The innermost symbol around the node's children, and whether they are inside a function.
-            owner: Option<usize>,
-            is_local: bool,
-            /// The first row of the comments and attributes that run up to the next child, and the row after them.
-            lead: Option<(usize, usize)>,
-            first_row: usize,
+/// Gives each symbol to the innermost one around it. Going by ranges lets symbols from several parses meet.
+fn nest(mut flat: Vec<Symbol>) -> Vec<Symbol> {
+    flat.sort_by_key(|symbol| (symbol.bytes.start, Reverse(symbol.bytes.end)));
+    let (mut nested, mut open) = (Vec::<Symbol>::new(), Vec::<usize>::new());
+    for mut symbol in flat {
+        while open.pop_if(|&mut index| nested[index].bytes.end < symbol.bytes.end).is_some() {}
+        let owner = open.last().map(|&index| &nested[index]);
+        if owner.is_some_and(|owner| owner.depth >= MAX_DEPTH || (is_code(owner.kind) && is_data(symbol.kind))) {
+            continue;
         }
-        let mut symbols: Vec<Symbol> = Vec::new();
-        let mut levels = vec![Level { node: root, owner: None, is_local: false, lead: None, first_row: 0 }];
+        let is_member = !symbol.owners.is_empty() || owner.is_some_and(|owner| TYPES.contains(&owner.kind));
+        symbol.kind = match symbol.kind {
+            "function" if is_member => "method",
+            "variable" if is_member => "property",
+            kind => kind,
+        };
+        if let Some(owner) = owner {
+            symbol.owners.splice(..0, owner.owners.iter().chain([&owner.name]).cloned());
+            symbol.depth = owner.depth + 1;
+        }
+        open.push(nested.len());
+        nested.push(symbol);
+    }
+    nested
+}
+
+fn is_code(kind: &str) -> bool {
+    matches!(kind, "function" | "method" | "macro")
+}
+
+fn is_data(kind: &str) -> bool {
+    matches!(kind, "constant" | "variable" | "property")
+}
+
+struct Walk<'a> {
+    language: &'a Language,
+    source: &'a str,
+    deadline: Instant,
+    symbols: Vec<Symbol>,
+}
+
+#[derive(Clone, Copy)]
+struct Level<'t> {
+    node: Node<'t>,
+    /// How many definitions are around the node's children, and whether they are inside a function.
+    depth: usize,
+    is_local: bool,
+    /// The node's row, or that of the comments and attributes that run up to it.
+    first_row: usize,
+}
+
+impl Walk<'_> {
+    fn collect(&mut self, root: Node, depth: usize, macro_depth: usize) {
+        let mut levels = vec![Level { node: root, depth, is_local: false, first_row: 0 }];
+        // The first row of the comments and attributes just passed, and the row after them. Grammars hang these
+        // anywhere, even inside the definition before, so they are followed in the order of the text.
+        let mut lead: Option<(usize, usize)> = None;
         // A cursor, not recursion: generated code nests deeper than the stack.
         let mut cursor = root.walk();
         let mut has_node = cursor.goto_first_child();
-        while let (true, Some(parent)) = (has_node, levels.last_mut()) {
+        while let (true, Some(&parent)) = (has_node, levels.last()) {
             let node = cursor.node();
             let row = node.start_position().row;
-            let first_row = parent.lead.filter(|(_, next)| row <= *next).map_or(row, |(first, _)| first);
-            parent.lead = leads_a_definition(node, source).then(|| (first_row, last_row(node, source) + 1));
-            let mut level = Level { node, lead: None, first_row, ..*parent };
-            let site = Site { node, parent: parent.node, source };
-            let owner = level.owner.map(|index| &symbols[index]);
-            let found = node.is_named().then(|| (self.rule)(&site)).flatten();
-            let is_data = |found: &Definition| matches!(found.kind, "constant" | "variable" | "property");
-            if let Some(found) =
-                found.filter(|found| !(level.is_local && is_data(found)) && owner.is_none_or(|o| o.depth < MAX_DEPTH))
-            {
-                let wrappers = levels.iter().rev().take_while(|level| wraps_one(level.node));
-                let (outer, first_row) =
-                    wrappers.last().map_or((node, first_row), |level| (level.node, level.first_row));
-                level.is_local = is_data(&found) || matches!(found.kind, "function" | "method" | "macro");
-                if let Some(symbol) = symbol(&found, &site, outer, first_row, owner) {
-                    level.owner = Some(symbols.len());
-                    symbols.push(symbol);
-                }
+            let first_row = lead.filter(|(_, next)| row <= *next).map_or(row, |(first, _)| first);
+            if leads_a_definition(node, self.source) {
+                lead = Some((first_row, end_row(node, self.source) + 1));
             } else {
-                level.is_local |= CLOSURES.contains(&node.kind()) && self.name != "Elixir";
-            }
-            if cursor.goto_first_child() {
-                levels.push(level);
-                continue;
+                let level = self.enter(Level { node, first_row, ..parent }, &levels);
+                if node.kind() == "token_tree" {
+                    if !level.is_local && macro_depth < MAX_MACRO_DEPTH && parent.node.kind() == "macro_invocation" {
+                        self.open_macro(level, macro_depth + 1);
+                    }
+                } else if cursor.goto_first_child() {
+                    levels.push(level);
+                    continue;
+                }
+                lead = lead.filter(|_| node.byte_range().is_empty());
             }
             while has_node && !cursor.goto_next_sibling() {
                 levels.pop();
                 has_node = cursor.goto_parent();
             }
         }
-        symbols
+    }
+
+    /// Rust code keeps whole items in `name! { ... }`, which the grammar leaves as bare tokens.
+    fn open_macro(&mut self, level: Level, macro_depth: usize) {
+        let mut inside = level.node.range();
+        if self.source.get(level.node.byte_range()).is_some_and(|text| text.starts_with('{') && text.ends_with('}')) {
+            (inside.start_byte, inside.end_byte) = (inside.start_byte + 1, inside.end_byte - 1);
+            inside.start_point.column += 1;
+            inside.end_point.column = inside.end_point.column.saturating_sub(1);
+            if let Some(tree) = self.language.parse_within(self.source.as_bytes(), &[inside], self.deadline) {
+                self.collect(tree.root_node(), level.depth, macro_depth);
+            }
+        }
+    }
+
+    /// Records the node's definition, if it is one, and gives the level for its children.
+    fn enter<'t>(&mut self, mut level: Level<'t>, above: &[Level<'t>]) -> Level<'t> {
+        let (node, parent) = (level.node, above[above.len() - 1].node);
+        let site = Site { node, parent, source: self.source };
+        let found = (node.is_named() && level.depth <= MAX_DEPTH).then(|| (self.language.rule)(&site)).flatten();
+        let Some(found) = found.filter(|found| !(level.is_local && is_data(found.kind))) else {
+            level.is_local |= self.opens_a_scope(node, parent);
+            return level;
+        };
+        let outer = *above.iter().rev().take_while(|level| wraps_one(level.node)).last().unwrap_or(&level);
+        level.is_local = is_data(found.kind) || is_code(found.kind);
+        level.depth += 1;
+        self.symbols.extend(symbol(found, &site, outer));
+        level
+    }
+
+    fn opens_a_scope(&self, node: Node, parent: Node) -> bool {
+        match node.kind() {
+            "statement_block" => !matches!(parent.kind(), "internal_module" | "module" | "ambient_declaration"),
+            "for_statement" => self.language.name != "Python",
+            kind => CLOSURES.contains(&kind) && self.language.name != "Elixir",
+        }
     }
 }
 
@@ -138,79 +201,53 @@ fn wraps_one(node: Node) -> bool {
 
 /// A comment, attribute or decorator that starts its line.
 fn leads_a_definition(node: Node, source: &str) -> bool {
-    let kind = node.kind();
-    let text = source.get(node.byte_range()).unwrap_or_default();
-    let is_lead = (kind.ends_with("comment") && !text.starts_with("#!") && !text.starts_with("//!"))
-        || matches!(kind, "attribute_item" | "decorator")
-        || (kind == "unary_operator" && ["@doc", "@spec", "@impl"].iter().any(|attribute| text.starts_with(attribute)));
+    let starts_with = |marks: &[&str]| {
+        source.get(node.byte_range()).is_some_and(|text| marks.iter().any(|mark| text.starts_with(mark)))
+    };
+    let is_lead = match node.kind() {
+        "attribute_item" | "decorator" | "annotation" => true,
+        "unary_operator" => starts_with(&["@doc", "@spec", "@impl", "@typedoc", "@deprecated"]),
+        kind => kind.ends_with("comment") && !starts_with(&["#!", "//!"]),
+    };
     let line_start = node.start_byte().saturating_sub(node.start_position().column);
     is_lead && source.get(line_start..node.start_byte()).is_some_and(|before| before.trim_start().is_empty())
 }
 
 /// Some nodes take in the blank space after them, which is no part of their range.
-fn last_row(node: Node, source: &str) -> usize {
+fn end_row(node: Node, source: &str) -> usize {
     let text = source.get(node.byte_range()).unwrap_or_default();
-    node.end_position().row - text[text.trim_end().len()..].matches('\n').count()
+    node.end_position().row.saturating_sub(text[text.trim_end().len()..].matches('\n').count())
 }
 
-fn symbol(found: &Definition, site: &Site, outer: Node, first_row: usize, owner: Option<&Symbol>) -> Option<Symbol> {
-    let mut owners: Vec<String> =
-        owner.map(|owner| [&owner.owners[..], std::slice::from_ref(&owner.name)].concat()).unwrap_or_default();
-    let name = clip(&found.name, MAX_SIGNATURE_BYTES);
-    let mut parts = name_parts(&name);
-    let name = parts.pop()?.to_owned();
-    let is_member = !parts.is_empty() || owner.is_some_and(|owner| TYPES.contains(&owner.kind));
-    owners.extend(parts.into_iter().map(String::from));
+/// Where indentation ends a body, the node may also take in the next definition's comment.
+fn last_row(definition: Node, source: &str) -> usize {
+    let is_foreign = |node: &Node| {
+        node.kind().ends_with("comment") && node.start_position().column <= definition.start_position().column
+    };
+    let (mut node, mut bound) = (definition, definition);
+    while let Some(last) = node.children(&mut node.walk()).filter(|child| !is_foreign(child)).last() {
+        if node.child(node.child_count() - 1).is_some_and(|child| is_foreign(&child)) {
+            bound = last;
+        }
+        node = last;
+    }
+    end_row(bound, source)
+}
+
+fn symbol(found: Definition, site: &Site, outer: Level) -> Option<Symbol> {
+    let name = clip(&found.name, MAX_NAME_BYTES);
+    let mut owners: Vec<String> = name_parts(&name).into_iter().map(String::from).collect();
+    let (name, last) = (owners.pop()?, found.reach.unwrap_or(outer.node));
     Some(Symbol {
-        kind: match found.kind {
-            "function" if is_member => "method",
-            "variable" if is_member => "property",
-            kind => kind,
-        },
-        depth: owner.map_or(0, |owner| owner.depth + 1),
-        signature: signature(found, site, outer),
-        first_line: first_row + 1,
-        last_line: last_row(outer, site.source) + 1,
+        kind: found.kind,
+        depth: 0,
+        signature: signature(&found, &name, site, outer.node),
+        bytes: outer.node.start_byte()..last.end_byte(),
+        first_line: outer.first_row + 1,
+        last_line: last_row(last, site.source) + 1,
         is_declaration: found.is_declaration,
+        aliases: found.aliases,
         name,
         owners,
     })
-}
-
-/// The definition up to its body, on one line, without the annotations before it.
-fn signature(found: &Definition, site: &Site, outer: Node) -> String {
-    let is_annotation = |node: Node| {
-        let kind = node.kind();
-        kind.ends_with("comment")
-            || kind.ends_with("annotation")
-            || matches!(kind, "decorator" | "attribute" | "attribute_list")
-    };
-    let flattened = |child: Node<'_>| -> Vec<(bool, usize)> {
-        let mut cursor = child.walk();
-        let parts = if child.kind() == "modifiers" { child.children(&mut cursor).collect() } else { vec![child] };
-        parts.into_iter().map(|part| (is_annotation(part), part.start_byte())).collect()
-    };
-    let start = outer
-        .children(&mut outer.walk())
-        .flat_map(flattened)
-        .find(|(skip, _)| !skip)
-        .map_or(outer.start_byte(), |part| part.1);
-    let end = found.body.map_or(site.node.end_byte(), |body| body.start_byte());
-    let text = site.source.get(start..end).unwrap_or_default();
-    let text = &text[..text.floor_char_boundary(MAX_SIGNATURE_BYTES * 8)];
-    let lines = text
-        .lines()
-        .map(str::trim)
-        .filter(|line| !["//", "# ", "/*", "* ", "-- "].iter().any(|mark| line.starts_with(mark)));
-    // Without a body to stop at, a signature goes on only while its brackets are open.
-    let (mut words, mut open) = (Vec::new(), 0isize);
-    for line in lines {
-        words.extend(line.split_whitespace());
-        open += line.matches('(').count() as isize - line.matches(')').count() as isize;
-        if found.body.is_none() && (open <= 0 || !matches!(found.kind, "function" | "method")) {
-            break;
-        }
-    }
-    let joined = words.join(" ").replace("( ", "(").replace(", )", ")").replace(" )", ")");
-    clip(joined.trim_end_matches(['{', ':', ';', '=', ' ', '\\']), MAX_SIGNATURE_BYTES)
 }
