@@ -108,7 +108,8 @@ impl Cap {
                 self.shrink(&render).unwrap_or_else(|least| Page { cut: true, ..self.fit_text(least.text, workspace) })
             }
         };
-        Fitted { text: page.text, failed: report.failed, meta: ResultMeta { truncated: page.cut, ..report.meta } }
+        let truncated = page.cut || report.meta.truncated;
+        Fitted { text: page.text, failed: report.failed, meta: ResultMeta { truncated, ..report.meta } }
     }
 
     /// The tokens in `text` if it is over the cap. The tokenizer is slow to load, so short text never meets it.

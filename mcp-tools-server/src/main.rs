@@ -112,10 +112,10 @@ fn run(transport: Transport) -> anyhow::Result<()> {
             _ = hangup.recv() => Ok(()),
         }
     });
-    process::end_descendants(rustix::process::getpid());
+    toolbox.processes.end_all();
     toolbox.workspace.remove_temporary_scratch();
     telemetry.flush();
-    // A pending read of standard input would hold up an orderly shutdown.
-    runtime.shutdown_background();
+    // A shutdown would wait on the read of standard input, or pull the timers from under calls that still run.
+    std::mem::forget(runtime);
     result
 }

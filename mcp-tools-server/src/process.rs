@@ -8,6 +8,7 @@ use std::io::{self, PipeReader};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
@@ -17,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 /// Nothing may wait for a person, and nothing needs colour.
-const UNATTENDED: [(&str, &str); 11] = [
+const UNATTENDED: [(&str, &str); 13] = [
     ("PAGER", "cat"),
     ("GIT_PAGER", "cat"),
     ("MANPAGER", "cat"),
@@ -26,6 +27,8 @@ const UNATTENDED: [(&str, &str); 11] = [
     ("GIT_EDITOR", "true"),
     ("GIT_SEQUENCE_EDITOR", "true"),
     ("GIT_TERMINAL_PROMPT", "0"),
+    ("GCM_INTERACTIVE", "never"),
+    ("SSH_ASKPASS_REQUIRE", "never"),
     ("DEBIAN_FRONTEND", "noninteractive"),
     ("TERM", "dumb"),
     ("NO_COLOR", "1"),
@@ -36,6 +39,7 @@ type Waiting = Arc<Mutex<HashMap<Pid, oneshot::Sender<i32>>>>;
 
 pub struct Processes {
     waiting: Waiting,
+    is_closed: AtomicBool,
     /// Under `--confine`: the rules, and the scratch folder, which stands in for `/tmp`.
     confinement: Option<(RulesetCreated, PathBuf)>,
 }
@@ -71,7 +75,14 @@ impl Processes {
                 }
             }
         });
-        Ok(Self { waiting, confinement })
+        Ok(Self { waiting, is_closed: AtomicBool::new(false), confinement })
+    }
+
+    /// Ends every command and background job. Nothing starts after this.
+    pub fn end_all(&self) {
+        let _no_spawn_under_way = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+        self.is_closed.store(true, Ordering::Relaxed);
+        end_descendants(sys::getpid());
     }
 
     pub fn start(&self, script: &str, cwd: &Path) -> io::Result<Running> {
@@ -106,6 +117,9 @@ impl Processes {
         };
         // Held across the spawn, so that the reaper cannot collect a child that is not yet on the list.
         let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.is_closed.load(Ordering::Relaxed) {
+            return Err(io::Error::other("the server is stopping"));
+        }
         let pid = Pid::from_child(&command.spawn()?);
         let (sender, exit) = oneshot::channel();
         waiting.insert(pid, sender);
@@ -123,6 +137,11 @@ fn confine(folders: [&Path; 2]) -> Result<RulesetCreated, landlock::RulesetError
         .add_rules(landlock::path_beneath_rules(WRITABLE_DEVICES, AccessFs::WriteFile | AccessFs::Truncate))
 }
 
+/// `text` as one word of a script.
+pub fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// Ends a shell and everything that it started.
 pub fn end_tree(shell: Pid) {
     // Stopped, it starts nothing more, yet still adopts the orphans of those killed before it.
@@ -131,7 +150,7 @@ pub fn end_tree(shell: Pid) {
     let _ = sys::kill_process_group(shell, Signal::KILL);
 }
 
-pub fn end_descendants(ancestor: Pid) {
+fn end_descendants(ancestor: Pid) {
     let mut killed = std::collections::HashSet::new();
     // A process may fork between the listing and the signal, so go on until a listing shows nobody new.
     loop {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use opentelemetry::KeyValue;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{Span as _, SpanKind, Status, Tracer as _, TracerProvider as _};
+use opentelemetry_otlp::{Protocol, WithExportConfig as _};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracerProvider, Span};
@@ -26,7 +27,10 @@ impl Telemetry {
         if endpoint.is_none() || variable("OTEL_SDK_DISABLED").is_some_and(|off| off.eq_ignore_ascii_case("true")) {
             return Self(None);
         }
-        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build();
+        // The standard's default is protobuf, but the library's is JSON once that is compiled in.
+        let protocol = variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL").or(variable("OTEL_EXPORTER_OTLP_PROTOCOL"));
+        let protocol = if protocol.as_deref() == Some("http/json") { Protocol::HttpJson } else { Protocol::HttpBinary };
+        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().with_protocol(protocol).build();
         #[expect(clippy::print_stderr)]
         let exporter = exporter.inspect_err(|error| eprintln!("warning: no spans are exported: {error}"));
         let resource = Resource::builder().with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or(NAME.into()));

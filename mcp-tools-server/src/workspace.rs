@@ -30,6 +30,7 @@ struct Folder {
     dir: Dir,
     path: PathBuf,
     is_root: bool,
+    editing: Mutex<()>,
 }
 
 /// A path that is inside the root or the scratch folder. It need not exist.
@@ -42,7 +43,8 @@ pub struct Place<'a> {
 impl Folder {
     fn open(path: &Path, is_root: bool) -> io::Result<Self> {
         let path = path.canonicalize()?;
-        Ok(Self { dir: Dir::open_ambient_dir(&path, cap_std::ambient_authority())?, path, is_root })
+        let dir = Dir::open_ambient_dir(&path, cap_std::ambient_authority())?;
+        Ok(Self { dir, path, is_root, editing: Mutex::default() })
     }
 }
 
@@ -50,16 +52,11 @@ impl Workspace {
     pub fn open(root: &Path, scratch: Option<&Path>) -> Result<Self> {
         let root = Folder::open(root, true)
             .with_context(|| format!("cannot open the root `{}`; give --root a folder that exists", root.display()))?;
-        let path = match scratch {
-            Some(path) => std::fs::create_dir_all(path).map(|()| path.to_owned()),
-            None => {
-                let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-                tempfile::Builder::new()
-                    .prefix("mcp-tools-")
-                    .permissions(private)
-                    .tempdir()
-                    .map(tempfile::TempDir::keep)
-            }
+        let path = if let Some(path) = scratch {
+            std::fs::create_dir_all(path).map(|()| path.to_owned())
+        } else {
+            let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+            tempfile::Builder::new().prefix("mcp-tools-").permissions(private).tempdir().map(tempfile::TempDir::keep)
         };
         let folder = path.and_then(|path| Folder::open(&path, false));
         let folder = folder.context("cannot make the scratch folder; give --scratch a folder that can be written")?;
@@ -85,6 +82,11 @@ impl Workspace {
 
     pub fn resolve(&self, path: &str) -> Result<Place<'_>> {
         ensure!(path.len() <= MAX_PATH_BYTES && !path.contains('\0'), "`{}` is not a valid path.", clip(path, 80));
+        ensure!(
+            !Path::new(path).starts_with("~") || self.root.dir.exists("~"),
+            "`~` is not expanded here. Give a path relative to the root, {}.",
+            self.root.path.display()
+        );
         let whole = self.root.path.join(path);
         // Links are resolved as far as the path exists. What remains is for the caller to create.
         let real =
@@ -96,7 +98,7 @@ impl Workspace {
         };
         let within = |folder| {
             let folder: &Folder = folder;
-            real.strip_prefix(&folder.path).ok().map(|inside| inside.to_owned())
+            real.strip_prefix(&folder.path).ok().map(Path::to_owned)
         };
         let found = [&self.root, &self.scratch].into_iter().find_map(|folder| Some((folder, within(folder)?)));
         let (folder, inside) = found.ok_or_else(|| {
@@ -152,6 +154,7 @@ impl Place<'_> {
         Some(Self { folder: self.folder, inside: absolute.strip_prefix(&self.folder.path).ok()?.to_owned() })
     }
 
+    /// A walk goes by name, so a swapped link can show it names from outside. Those do not exist here.
     pub fn exists(&self) -> bool {
         self.folder.dir.symlink_metadata(self.relative()).is_ok()
     }
@@ -189,9 +192,11 @@ impl Place<'_> {
     }
 
     /// Keeps other edits, from this server or another, waiting until the returned handle is dropped.
-    pub fn lock(&self) -> io::Result<File> {
-        let folder = self.folder.dir.open(".")?.into_std();
-        folder.lock().map(|()| folder)
+    pub fn lock(&self) -> impl Sized {
+        let ours = self.folder.editing.lock().unwrap_or_else(PoisonError::into_inner);
+        // NFS cannot lock a folder. There, only this server's edits take turns.
+        let folder = self.folder.dir.open(".").map(cap_std::fs::File::into_std);
+        (folder.and_then(|folder| folder.lock().map(|()| folder)), ours)
     }
 
     /// Replaces or creates the file in one step. Its mode and owner stay.

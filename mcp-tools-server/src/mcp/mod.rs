@@ -139,6 +139,10 @@ impl ServerHandler for Handler {
         request: CustomRequest,
         context: RequestContext<RoleServer>,
     ) -> Result<CustomResult, ErrorData> {
+        // rmcp takes a known method whose parameters it cannot read for an unknown one.
+        if request.method == "tools/call" {
+            return Err(ErrorData::invalid_params("tools/call takes a `name`, and `arguments` as an object.", None));
+        }
         hosted::custom_request(&self.toolbox, request, &context).await
     }
 }

@@ -43,7 +43,7 @@ impl Toolbox {
             ToolCall::Ripgrep(args) => search::run(self, args, context),
             ToolCall::TreeSitterSymbols(args) => symbols::run(&self.workspace, &args, context),
             ToolCall::RunShell(args) => shell::run(self, &args, context),
-            ToolCall::Git(args) => git::run(self, &args),
+            ToolCall::Git(args) => git::run(self, &args, context),
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use shared_schema::plural;
 use shared_schema::tools::{ReadArgs, ToolCall};
 
-use super::text::{self, NOT_UTF8};
+use super::text::{self, BARE_RETURNS, NOT_UTF8, SNIFF_BYTES};
 use super::{CallContext, Toolbox, symbols};
 use crate::cap::{Page, Report, call_text};
 use crate::workspace::Place;
@@ -23,13 +23,15 @@ pub fn run(toolbox: &Toolbox, mut args: ReadArgs, context: &CallContext) -> Resu
     if let Some(name) = args.symbol.take() {
         ensure!(args.start_line.or(args.end_line).is_none(), "Give either `symbol` or a range of lines, not both.");
         let mut found = symbols::definitions(&place, &name, context)?;
-        if found.len() > 1 {
+        symbols::keep_primary(&mut found);
+        if !symbols::are_adjacent(&found) {
             let candidates = symbols::list(&found);
             return Ok(Report::text(format!("`{name}` has several definitions. Read one by its lines:\n{candidates}")));
         }
-        let (file, symbol) = found.remove(0);
+        args.end_line = found.last().map(|(_, symbol)| symbol.last_line as u64);
+        let (file, symbol) = found.swap_remove(0);
         heading = format!("{file}\n");
-        (args.start_line, args.end_line) = (Some(symbol.first_line as u64), Some(symbol.last_line as u64));
+        args.start_line = Some(symbol.first_line as u64);
         place = file;
     } else if place.metadata()?.is_dir() {
         return list_folder(&place);
@@ -77,14 +79,18 @@ impl Excerpt {
         let last = args.end_line.unwrap_or(u64::MAX);
         ensure!(first <= last, "end_line {last} is before start_line {first}. Lines count from 1, ends included.");
         let (file, size) = place.open()?;
+        text::refuse_binary(place, &text::start_of(place, SNIFF_BYTES))?;
         let buffer = (size as usize).clamp(64, 64 << 10);
         let mut reader = BufReader::with_capacity(buffer, text::decoding(file));
-        let passed = skip_lines(&mut reader, first - 1, Some(place))?;
+        let passed = skip_lines(&mut reader, first - 1)?;
 
-        let (mut lines, mut gathered) = (Vec::new(), 0);
+        let (mut lines, mut gathered, mut held) = (Vec::new(), 0, 0);
         let mut skip = args.column.unwrap_or(1).max(1) - 1;
         while gathered <= most_bytes && (lines.len() as u64) <= last - first {
-            let Some(line) = next_line(&mut reader, std::mem::take(&mut skip), most_bytes)? else { break };
+            // Once the range is known not to fit, long lines are clipped anyway.
+            let keep = if held > most_bytes { LONG_LINE_BYTES } else { most_bytes };
+            let Some(line) = next_line(&mut reader, std::mem::take(&mut skip), keep)? else { break };
+            held += line.bytes.len();
             text::refuse_binary(place, &line.bytes)?;
             gathered += line.bytes.len().min(LONG_LINE_BYTES) + 3;
             lines.push(line);
@@ -96,7 +102,7 @@ impl Excerpt {
         );
         let read = passed + lines.len() as u64;
         let countable = size <= MAX_COUNTED_BYTES || reader.fill_buf()?.is_empty();
-        let total = countable.then(|| skip_lines(&mut reader, u64::MAX, None)).transpose()?.map(|rest| read + rest);
+        let total = countable.then(|| skip_lines(&mut reader, u64::MAX)).transpose()?.map(|rest| read + rest);
         Ok(Self { heading, path: place.to_string(), first, asked_last: args.end_line, lines, total })
     }
 
@@ -139,7 +145,7 @@ impl Excerpt {
             text += &format!("[The file {NOT_UTF8}; \u{fffd} stands for its other bytes.]\n");
         }
         if bare_returns {
-            text += "[The file has bare CR characters, which do not count as line ends.]\n";
+            text += &format!("[The file {BARE_RETURNS}.]\n");
         }
         text.pop();
         Page { text, cut }
@@ -151,14 +157,11 @@ impl Excerpt {
     }
 }
 
-/// Passes up to `count` lines and says how many there were. With `text_of`, a binary start is refused.
-fn skip_lines(reader: &mut impl BufRead, count: u64, mut text_of: Option<&Place>) -> Result<u64> {
+/// Passes up to `count` lines and says how many there were.
+fn skip_lines(reader: &mut impl BufRead, count: u64) -> io::Result<u64> {
     let (mut passed, mut in_line) = (0, false);
     loop {
         let buffer = reader.fill_buf()?;
-        if let Some(place) = text_of.take() {
-            text::refuse_binary(place, buffer)?;
-        }
         if buffer.is_empty() || passed == count {
             return Ok(passed + u64::from(in_line));
         }
@@ -191,7 +194,11 @@ fn next_line(reader: &mut impl BufRead, skip: u64, keep: usize) -> io::Result<Op
         if newline.is_some() || at_end {
             let after_skip = (length - u64::from(newline.is_some() && last_byte == b'\r')).saturating_sub(skip);
             bytes.truncate(after_skip as usize);
-            return Ok(Some(Line { unread: after_skip - bytes.len() as u64, skipped: skip, bytes }));
+            let unread = after_skip - bytes.len() as u64;
+            // A column may fall inside a character.
+            let torn = bytes.iter().take(3).take_while(|&&byte| skip > 0 && byte & 0xC0 == 0x80).count();
+            bytes.drain(..torn);
+            return Ok(Some(Line { bytes, skipped: skip + torn as u64, unread }));
         }
     }
 }

@@ -12,15 +12,20 @@ use crate::syntax::{self, Language, Outline, Symbol};
 use crate::workspace::{Place, Workspace};
 
 const MAX_SUGGESTIONS: usize = 5;
+/// Enough of a file to hold its `#!` line.
+const SHEBANG_BYTES: usize = 128;
+
+type Found<'a> = Vec<(Place<'a>, Symbol)>;
 
 pub fn run(workspace: &Workspace, args: &SymbolsArgs, context: &CallContext) -> Result<Report> {
     let place = workspace.resolve(&args.path)?;
     let kind = args.kind.as_deref().map(syntax::kind_named).transpose()?;
     let is_wanted = |symbol: &Symbol| kind.is_none_or(|kind| symbol.is_a(kind));
     if let Some(name) = &args.name {
-        let (wanted, others): (Vec<_>, Vec<_>) =
+        let (mut wanted, others): (Vec<_>, Vec<_>) =
             definitions(&place, name, context)?.into_iter().partition(|(_, s)| is_wanted(s));
         ensure!(!wanted.is_empty(), "`{name}` is not defined as that kind, but as:\n{}", list(&others));
+        keep_primary(&mut wanted);
         return Ok(Report::text(list(&wanted)));
     }
     ensure!(
@@ -59,7 +64,7 @@ fn outline(place: &Place) -> Result<Outline> {
 }
 
 /// Every definition of `name`, or of `Owner.name`, in a file or under a folder. Finding none is an error.
-pub fn definitions<'a>(place: &Place<'a>, name: &str, context: &CallContext) -> Result<Vec<(Place<'a>, Symbol)>> {
+pub fn definitions<'a>(place: &Place<'a>, name: &str, context: &CallContext) -> Result<Found<'a>> {
     let wanted = syntax::name_parts(name);
     let own_name = *wanted.last().context("The name is empty. Give one such as `parse` or `Parser.parse`.")?;
     let search = SearchArgs {
@@ -69,9 +74,9 @@ pub fn definitions<'a>(place: &Place<'a>, name: &str, context: &CallContext) -> 
         ..SearchArgs::default()
     };
     let uses = call_text(&ToolCall::Ripgrep(search));
-    let mut found = Vec::new();
+    let (mut found, mut skipped) = (Vec::new(), Vec::new());
     if place.metadata()?.is_dir() {
-        found = search_folder(place, &wanted, context)?;
+        (found, skipped) = search_folder(place, &wanted, context)?;
     } else {
         let (matching, mut others): (Vec<_>, Vec<_>) =
             outline(place)?.symbols.into_iter().partition(|s| s.is_named(&wanted));
@@ -84,41 +89,63 @@ pub fn definitions<'a>(place: &Place<'a>, name: &str, context: &CallContext) -> 
         }
         found.extend(matching.into_iter().map(|symbol| (place.clone(), symbol)));
     }
-    ensure!(!found.is_empty(), "No definition of `{name}` was found in `{place}`. For any mention: {uses}");
-    // A type is what its name means, rather than its impl blocks or its constructors.
-    if found.iter().any(|(_, symbol)| !symbol.is_secondary()) {
-        found.retain(|(_, symbol)| !symbol.is_secondary());
-    }
+    skipped.sort();
+    let skipped = skipped.iter().take(MAX_SUGGESTIONS).fold(String::new(), |all, why| all + "\nNot parsed: " + why);
+    ensure!(!found.is_empty(), "No definition of `{name}` was found in `{place}`. For any mention: {uses}{skipped}");
     Ok(found)
 }
 
+/// A type is what its name means, rather than its impl blocks or its constructors.
+pub fn keep_primary(found: &mut Found) {
+    if found.iter().any(|(_, symbol)| !symbol.is_secondary()) {
+        found.retain(|(_, symbol)| !symbol.is_secondary());
+    }
+}
+
+/// Whether the definitions follow one another, as overloads and the clauses of one function do.
+pub fn are_adjacent(found: &Found) -> bool {
+    found.array_windows().all(|[(file, earlier), (other, later)]| {
+        let gap = later.first_line.checked_sub(earlier.last_line);
+        file.relative() == other.relative() && earlier.owners == later.owners && matches!(gap, Some(1..=3))
+    })
+}
+
 /// Parsing is far slower than searching, so only files that could define the name are parsed.
-fn search_folder<'a>(folder: &Place<'a>, wanted: &[&str], context: &CallContext) -> Result<Vec<(Place<'a>, Symbol)>> {
+///
+/// Also gives the reason for each file that mentions the name and has no outline.
+fn search_folder<'a>(folder: &Place<'a>, wanted: &[&str], context: &CallContext) -> Result<(Found<'a>, Vec<String>)> {
     let own_name = regex::escape(wanted.last().unwrap_or(&""));
     let pattern = |source: String| Pattern::new(&source, &SearchArgs::default());
     let mention = pattern(format!(r"(?-u:\b{{start-half}}){own_name}(?-u:\b{{end-half}})"))?;
     let python = pattern(syntax::python_definition_pattern(&own_name))?;
-    let found = Mutex::new(Vec::new());
+    let found = Mutex::new((Vec::new(), Vec::new()));
     Walk::new(folder, None, None)?.visit(&context.cancelled, || {
         let (mut mention, mut python, found) = (Scanner::new(&mention), Scanner::new(&python), &found);
         move |file| {
-            let scanner = match Language::of(file.relative(), "") {
+            let is_script = file.relative().extension().is_none();
+            let start = if is_script { text::start_of(&file, SHEBANG_BYTES) } else { Vec::new() };
+            let scanner = match Language::of(file.relative(), &String::from_utf8_lossy(&start)) {
                 Some(language) if language.name == "Python" => &mut python,
                 Some(_) => &mut mention,
                 None => return,
             };
-            if let Some(Ok(outline)) = scanner.count(&file).is_ok_and(|count| count > 0).then(|| outline(&file)) {
-                let matching = outline.symbols.into_iter().filter(|symbol| symbol.is_named(wanted));
-                found
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .extend(matching.map(|symbol| (file.clone(), symbol)));
+            if !scanner.count(&file).is_ok_and(|count| count > 0) {
+                return;
+            }
+            let outline = outline(&file);
+            let (found, skipped) = &mut *found.lock().unwrap_or_else(PoisonError::into_inner);
+            match outline {
+                Ok(outline) => {
+                    let matching = outline.symbols.into_iter().filter(|symbol| symbol.is_named(wanted));
+                    found.extend(matching.map(|symbol| (file.clone(), symbol)));
+                }
+                Err(error) => skipped.push(error.to_string()),
             }
         }
     })?;
-    let mut found = found.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let (mut found, skipped) = found.into_inner().unwrap_or_else(PoisonError::into_inner);
     found.sort_by(|a, b| (a.0.relative(), a.1.first_line).cmp(&(b.0.relative(), b.1.first_line)));
-    Ok(found)
+    Ok((found, skipped))
 }
 
 fn qualified_row(symbol: &Symbol) -> String {

@@ -10,10 +10,18 @@ use crate::workspace::Place;
 /// As in git, a NUL this early marks a file as binary.
 pub const SNIFF_BYTES: usize = 8000;
 pub const NOT_UTF8: &str = "is not UTF-8 (Latin-1 or another legacy encoding)";
+pub const BARE_RETURNS: &str = "has bare CR characters, which do not count as line ends";
 
 /// A stream of the file's text, without its byte order mark. Bytes that are not UTF-8 pass unchanged.
 pub fn decoding(file: impl Read) -> impl Read {
     encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
+}
+
+/// The start of a file's text, or nothing if it cannot be read.
+pub fn start_of(place: &Place, bytes: usize) -> Vec<u8> {
+    let mut start = Vec::new();
+    let _ = place.open_unchecked().and_then(|file| decoding(file).take(bytes as u64).read_to_end(&mut start));
+    start
 }
 
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
@@ -23,7 +31,7 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 pub fn refuse_binary(place: &Place, decoded: &[u8]) -> Result<()> {
     ensure!(
         !decoded[..decoded.len().min(SNIFF_BYTES)].contains(&0),
-        "`{place}` holds NUL bytes, so it is binary, or UTF-16 without a byte order mark. \
+        "`{place}` holds NUL bytes, so it is binary, UTF-32, or UTF-16 without a byte order mark. \
          Use run_shell with `file`, `xxd` or `iconv`."
     );
     Ok(())

@@ -72,6 +72,8 @@ impl Listener {
     pub async fn serve(self, handler: Handler) -> Result<()> {
         let mut hosts = self.options.allow_host;
         hosts.extend(["localhost", "127.0.0.1", "::1"].map(String::from));
+        // The server has no pages, so only its own address is a fair Origin. Other local ports are other sites.
+        let mut origins = Vec::new();
         let mut ready = serde_json::json!({ "url": "http://localhost/mcp", "token": self.token.as_deref() });
         match &self.socket {
             Socket::Tcp(listener) => {
@@ -80,6 +82,7 @@ impl Listener {
                     address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
                 }
                 hosts.push(address.ip().to_string());
+                origins.extend([format!("http://{address}"), format!("http://localhost:{}", address.port())]);
                 ready["url"] = format!("http://{address}/mcp").into();
             }
             Socket::Unix(listener) => {
@@ -89,6 +92,7 @@ impl Listener {
         let config = StreamableHttpServerConfig::default()
             .with_json_response(true)
             .with_allowed_hosts(hosts)
+            .with_allowed_origins(origins)
             .enforce_origin_validation()
             .with_max_request_body_bytes(MAX_REQUEST_BYTES);
         let mut sessions = LocalSessionManager::default();

@@ -5,8 +5,13 @@ use std::rc::Rc;
 
 use memchr::memmem;
 
+use crate::tools::text::without_line_end;
+
 /// Enough matches to show that there is a tie, and where.
 const TIE_SAMPLE: usize = 21;
+
+/// From an indent as the caller wrote it to the file's.
+type IndentRule<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub struct Match {
     pub range: Range<usize>,
@@ -18,11 +23,13 @@ pub struct Match {
 ///
 /// With `all` they do not overlap. Without it they may, since `aa` in `aaa` is a tie.
 pub fn find(text: &[u8], old: &str, new: &str, all: bool) -> Option<(&'static str, Vec<Match>)> {
+    const SPACE: &str = "matched apart from indentation and trailing space";
     type Tier = fn(&[u8], &str, &str, bool) -> Vec<Match>;
-    let tiers: [(&str, Tier); 3] = [
+    let tiers: [(&str, Tier); 4] = [
         ("exact match", exact),
         ("matched apart from line endings", apart_from_line_ends),
-        ("matched apart from indentation and trailing space", apart_from_space),
+        (SPACE, |text, old, new, all| apart_from_space(text, old, new, all, false)),
+        (SPACE, |text, old, new, all| apart_from_space(text, old, new, all, true)),
     ];
     tiers.into_iter().map(|(name, tier)| (name, tier(text, old, new, all))).find(|(_, matches)| !matches.is_empty())
 }
@@ -101,39 +108,54 @@ fn apart_from_line_ends(text: &[u8], old: &str, new: &str, all: bool) -> Vec<Mat
     replace_at(text, ranges, new, all)
 }
 
-fn apart_from_space(text: &[u8], old: &str, new: &str, all: bool) -> Vec<Match> {
-    if old.trim().is_empty() {
+/// Compares whole lines. With `ragged`, a quote of several lines may also start and end within a line.
+fn apart_from_space(text: &[u8], old: &str, new: &str, all: bool, ragged: bool) -> Vec<Match> {
+    let old_lines: Vec<&str> = old.lines().collect();
+    if old.trim().is_empty() || (ragged && old_lines.len() < 2) {
         return Vec::new();
     }
     // Whole lines, trimmed and joined again, so that one substring search compares them all.
     let (mut trimmed, mut lines, mut start) = (vec![b'\n'], Vec::new(), 0);
     for line in text.split_inclusive(|&byte| byte == b'\n') {
-        lines.push((trimmed.len() - 1, start..start + line.len()));
+        lines.push((trimmed.len(), start..start + line.len()));
         trimmed.extend(line.trim_ascii());
         trimmed.push(b'\n');
         start += line.len();
     }
-    let old_lines: Vec<&str> = old.lines().collect();
-    let wanted = old_lines.iter().fold("\n".to_owned(), |wanted, line| wanted + line.trim_ascii() + "\n");
+    let edge = |at_space: bool| if ragged && !at_space { "" } else { "\n" };
+    let (open, close) = (edge(old.starts_with(char::is_whitespace)), edge(old.ends_with(char::is_whitespace)));
+    let wanted =
+        format!("{open}{}{close}", old_lines.iter().map(|line| line.trim_ascii()).collect::<Vec<_>>().join("\n"));
+    // Where a place in a trimmed line is in the text.
+    let stored = |(from, line): &(usize, Range<usize>), at: usize| {
+        line.end - text[line.clone()].trim_ascii_start().len() + at - from
+    };
     let mut matches: Vec<Match> = Vec::new();
-    for range in occurrences(&trimmed, wanted.as_bytes(), false).take(if all { 10_000 } else { TIE_SAMPLE }) {
-        let block = &lines[lines.partition_point(|(at, _)| *at < range.start)..][..old_lines.len()];
-        let (start, last) = (block[0].1.start, block[block.len() - 1].1.clone());
+    for found in occurrences(&trimmed, wanted.as_bytes(), false).take(if all { usize::MAX } else { TIE_SAMPLE }) {
+        let (from, to) = (found.start + open.len(), found.end - close.len());
+        let block = &lines[lines.partition_point(|(at, _)| *at <= from) - 1..][..old_lines.len()];
+        let (first, last) = (&block[0], &block[block.len() - 1]);
+        let starts_within = from > first.0;
+        let start = if starts_within { stored(first, from) } else { first.1.start };
         if all && matches.last().is_some_and(|earlier| start < earlier.range.end) {
             continue;
         }
-        let pairs = old_lines.iter().zip(block).filter(|(line, _)| !line.trim_ascii().is_empty());
+        let pairs = old_lines.iter().zip(block).skip(starts_within.into());
+        let pairs = pairs.filter(|(line, _)| !line.trim_ascii().is_empty());
         let pairs: Vec<_> = pairs.map(|(line, (_, at))| (indent(line.as_bytes()), indent(&text[at.clone()]))).collect();
-        let Some(mut new) = reindent(new, &pairs) else { continue };
-        let last_line = &text[last.clone()];
-        let keeps_line_end = !old.ends_with('\n');
-        let end =
-            if keeps_line_end { last.start + crate::tools::text::without_line_end(last_line).len() } else { last.end };
-        if !keeps_line_end && !last_line.ends_with(b"\n") {
+        let kept = if starts_within { new.split_inclusive('\n').next().unwrap_or_default() } else { "" };
+        let Some(mut new) = reindent(&new[kept.len()..], &pairs).map(|rest| format!("{kept}{rest}")) else { continue };
+        let last_line = &text[last.1.clone()];
+        let end = match (trimmed[to], old.ends_with('\n')) {
+            (b'\n', true) => last.1.end,
+            (b'\n', false) => last.1.start + without_line_end(last_line).len(),
+            _ => stored(last, to),
+        };
+        if old.ends_with('\n') && !last_line.ends_with(b"\n") {
             new.truncate(new.trim_end_matches(['\r', '\n']).len());
         }
-        matches
-            .push(Match { range: start..end, replacement: conform_line_ends(&new, line_end_at(text, start)).into() });
+        let replacement = conform_line_ends(&new, line_end_at(text, start)).into();
+        matches.push(Match { range: start..end, replacement });
     }
     matches
 }
@@ -157,7 +179,7 @@ fn reindent(new: &str, pairs: &[(&str, &str)]) -> Option<String> {
         let width = indent.len() * real.len();
         (width.checked_rem(quoted.len())? == 0).then_some(real.get(..1)?.repeat(width / quoted.len()))
     };
-    let rules: [&dyn Fn(&str) -> Option<String>; 2] = [&shift, &scale];
+    let rules: [IndentRule; 2] = [&shift, &scale];
     let rule =
         rules.into_iter().find(|rule| pairs.iter().all(|(quoted, real)| rule(quoted).as_deref() == Some(real)))?;
     let line = |line: &str| {

@@ -42,8 +42,9 @@ impl<'a> Form<'a> {
 
 pub fn run(workspace: &Workspace, args: &EditArgs) -> Result<Report> {
     let form = Form::of(args)?;
+    ensure!(!args.path.ends_with('/'), "The path ends in `/`. Name a file; its folders are made as needed.");
     let place = workspace.resolve(&args.path)?;
-    let _one_edit_at_a_time = place.lock()?;
+    let _one_edit_at_a_time = place.lock();
     let is_new = !place.exists() && matches!(form, Form::Write { .. } | Form::Replace { old: "", .. });
     let stored = if is_new { Vec::new() } else { place.read(MAX_FILE_BYTES, "Change it with run_shell.")? };
     let document = Document::decode(&place, stored)?;

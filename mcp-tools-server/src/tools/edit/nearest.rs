@@ -12,6 +12,12 @@ const LEAST_SIMILARITY: f64 = 0.5;
 
 pub fn suggest(text: &[u8], old: &str, new: &str) -> String {
     let text = String::from_utf8_lossy(text);
+    if text.is_empty() {
+        return "The file is empty; fill it with `content`.".into();
+    }
+    if old.contains('\n') && text.contains('\r') && !text.contains('\n') {
+        return "Its lines end in a bare CR. Quote one line, or write its line ends as \\r.".into();
+    }
     let is_numbered =
         |line: &str| line.split_once('\t').is_some_and(|(number, _)| number.trim().parse::<u64>().is_ok());
     if old.lines().all(is_numbered) {

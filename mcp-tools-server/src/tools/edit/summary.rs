@@ -28,7 +28,9 @@ pub struct Change<'a> {
 impl Change<'_> {
     pub fn report(&self, place: &Place) -> Report {
         let (before, after) = (String::from_utf8_lossy(self.before), String::from_utf8_lossy(self.after));
-        let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(&*before, &*after);
+        // Split here, because the library would also end a line at a bare CR, unlike every line number we give.
+        let [old, new]: [Vec<&str>; 2] = [&before, &after].map(|text| text.split_inclusive('\n').collect());
+        let diff = TextDiff::configure().timeout(DIFF_TIME).newline_terminated(true).diff_slices(&old, &new);
         let changes: Vec<_> = diff.ops().iter().filter(|op| op.tag() != DiffTag::Equal).collect();
         let added: usize = changes.iter().map(|op| op.new_range().len()).sum();
         let removed: usize = changes.iter().map(|op| op.old_range().len()).sum();
@@ -62,6 +64,7 @@ impl Change<'_> {
             text += &format!("\n[The diff is shortened. The new text: {}]", call_text(&ToolCall::ReadFile(read)));
         }
         let mut report = Report::text(text);
+        report.meta.truncated = truncated;
         (report.meta.lines_added, report.meta.lines_removed) = (Some(added), Some(removed));
         report
     }

@@ -9,14 +9,14 @@ use git2::{Diff, DiffFormat, DiffOptions, ErrorCode, Repository, RepositoryState
 use shared_schema::plural;
 use shared_schema::tools::{GitAction, GitArgs};
 
-use super::Toolbox;
+use super::{CallContext, Toolbox};
 use crate::cap::Report;
 
 /// Larger files are named in a diff, but their text is left out.
 const MAX_DIFFED_FILE_BYTES: i64 = 4 << 20;
 const MAX_DIFF_BYTES: usize = 16 << 20;
 
-pub fn run(toolbox: &Toolbox, args: &GitArgs) -> Result<Report> {
+pub fn run(toolbox: &Toolbox, args: &GitArgs, context: &CallContext) -> Result<Report> {
     let takes = match args.action {
         GitAction::Status => args.message.is_none() && args.base.is_none(),
         GitAction::Diff => args.message.is_none(),
@@ -35,7 +35,7 @@ pub fn run(toolbox: &Toolbox, args: &GitArgs) -> Result<Report> {
         GitAction::Push if toolbox.checkpoints.is_some() => {
             Ok("Nothing more to do: the host collects your commits and publishes them when the task is done.".into())
         }
-        GitAction::Push => push::push(&repo),
+        GitAction::Push => push::push(&repo, &toolbox.processes, &context.cancelled),
     };
     Ok(Report::text(text.map_err(|error| match error.downcast_ref::<git2::Error>() {
         Some(cause) if error.chain().count() == 1 => explain(cause),
@@ -175,7 +175,7 @@ fn diff(repo: &Repository, scope: &[PathBuf], base: Option<&str>) -> Result<Stri
         if matches!(line.origin(), '+' | '-' | ' ') {
             patch.push(line.origin() as u8);
         }
-        patch.extend(line.content());
+        patch.extend(if matches!(line.origin(), 'F' | 'B') { unescape(line.content()) } else { line.content().into() });
         patch.len() <= MAX_DIFF_BYTES
     });
     ensure!(
@@ -184,6 +184,28 @@ fn diff(repo: &Repository, scope: &[PathBuf], base: Option<&str>) -> Result<Stri
     );
     printed?;
     Ok(format!("{}\n{}", totals(&diff)?, String::from_utf8_lossy(&patch).trim_end_matches('\n')))
+}
+
+/// libgit2 writes each byte of a name such as `새` as an octal escape, which no other tool takes as a path.
+fn unescape(header: &[u8]) -> Vec<u8> {
+    let (mut plain, mut rest) = (Vec::new(), header);
+    loop {
+        rest = match rest {
+            [b'\\', a @ b'2'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                plain.push((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'));
+                rest
+            }
+            [b'\\', escaped, rest @ ..] => {
+                plain.extend([b'\\', *escaped]);
+                rest
+            }
+            [byte, rest @ ..] => {
+                plain.push(*byte);
+                rest
+            }
+            [] => return plain,
+        };
+    }
 }
 
 fn totals(diff: &Diff) -> Result<String> {
@@ -239,7 +261,21 @@ fn commit(repo: &Repository, scope: &[PathBuf], message: &str) -> Result<String>
     index.write()?;
     let message = git2::message_prettify(message, None)?;
     let id = repo.commit(Some("HEAD"), &author, &author, &message, &tree, &parent.iter().collect::<Vec<_>>())?;
-    Ok(format!("Committed {id:.8} on {}: {}", branch(repo)?.as_deref().unwrap_or("a detached HEAD"), totals(&diff)?))
+    let place = branch(repo)?.unwrap_or("a detached HEAD".into());
+    Ok(format!("Committed {id:.8} on {place}: {}{}", totals(&diff)?, left_undone(repo)?))
+}
+
+/// What `git commit` would also have done here, and libgit2 does not.
+fn left_undone(repo: &Repository) -> Result<&'static str> {
+    let config = repo.config()?;
+    let hooks = config.get_path("core.hooksPath").unwrap_or_else(|_| repo.commondir().join("hooks"));
+    let hooks = repo.workdir().unwrap_or(repo.path()).join(hooks);
+    let has_hooks = ["pre-commit", "prepare-commit-msg", "commit-msg"].iter().any(|hook| hooks.join(hook).exists());
+    Ok(if has_hooks || config.get_bool("commit.gpgSign").unwrap_or(false) {
+        "\n[This tool runs no hooks and signs nothing. For that, use run_shell: `git commit --amend --no-edit`.]"
+    } else {
+        ""
+    })
 }
 
 fn identity(repo: &Repository, part: &str, key: &str) -> Result<String> {

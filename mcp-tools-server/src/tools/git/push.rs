@@ -1,20 +1,37 @@
 //! Pushing the current branch. It never forces and never prompts.
 
 use std::cell::RefCell;
+use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use git2::{Cred, CredentialType, ErrorCode, PushOptions, RemoteCallbacks, Repository};
+use anyhow::{Context, Result, bail};
+use git2::{Cred, CredentialType, ErrorCode, PushOptions, Remote, RemoteCallbacks, Repository};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio_util::sync::CancellationToken;
 
-pub fn push(repo: &Repository) -> Result<String> {
+use crate::process::{self, Processes};
+
+/// How long a remote or a credential helper may stay silent. libgit2 itself would wait for ever.
+const SILENCE: Duration = Duration::from_mins(1);
+const MAX_CREDENTIAL_BYTES: u64 = 64 << 10;
+
+pub fn push(repo: &Repository, processes: &Processes, cancelled: &CancellationToken) -> Result<String> {
     let branch =
         super::branch(repo)?.context("HEAD is detached. Make a branch with run_shell: `git switch -c NAME`.")?;
-    ensure!(super::head_commit(repo)?.is_some(), "There is no commit to push yet. Commit first.");
+    let head = super::head_commit(repo)?.context("There is no commit to push yet. Commit first.")?;
     let config = repo.config()?;
     let keys = [format!("branch.{branch}.pushRemote"), "remote.pushDefault".into(), format!("branch.{branch}.remote")];
     let name = keys.iter().find_map(|key| config.get_string(key).ok()).unwrap_or("origin".into());
-    let Ok(mut remote) = repo.find_remote(&name) else {
+    let Ok(named) = repo.find_remote(&name) else {
         bail!("There is no remote `{name}`. Add it with run_shell: `git remote add {name} URL`.");
     };
+    let top = repo.workdir().unwrap_or(repo.path());
+    let mut remote = match relative_folder(&named) {
+        Some(folder) => repo.remote_anonymous(&top.join(folder).to_string_lossy())?,
+        None => named.clone(),
+    };
+    limit_silence();
 
     let refusal = RefCell::new(None);
     let mut callbacks = RemoteCallbacks::new();
@@ -26,18 +43,26 @@ pub fn push(repo: &Repository) -> Result<String> {
             _ if tries > 3 => Err(git2::Error::from_str("the credentials were refused")),
             _ if allowed.contains(CredentialType::SSH_KEY) => Cred::ssh_key_from_agent(user.unwrap_or("git")),
             _ if allowed.contains(CredentialType::USERNAME) => Cred::username("git"),
-            _ => Cred::credential_helper(&config, url, user),
+            _ => {
+                let known = ask_helper(processes, top, url, cancelled);
+                let (user, password) = known.ok_or(git2::Error::from_str("no credential helper has a password"))?;
+                Cred::userpass_plaintext(&user, &password)
+            }
         }
     });
     callbacks.push_update_reference(|_, status| {
         *refusal.borrow_mut() = status.map(str::to_owned);
         Ok(())
     });
+    callbacks.push_negotiation(|_| {
+        if cancelled.is_cancelled() { Err(git2::Error::from_str("it was cancelled")) } else { Ok(()) }
+    });
     let mut proxy = git2::ProxyOptions::new();
     proxy.auto();
     let mut options = PushOptions::new();
     options.remote_callbacks(callbacks).proxy_options(proxy);
-    match remote.push(&[format!("refs/heads/{branch}:refs/heads/{branch}")], Some(&mut options)) {
+    let reference = format!("refs/heads/{branch}");
+    match remote.push(&[format!("{reference}:{reference}")], Some(&mut options)) {
         Err(error) if error.code() == ErrorCode::NotFastForward => {
             bail!(
                 "{name} has commits on {branch} that are not here, and a push is never forced. Pull first, with run_shell."
@@ -47,9 +72,51 @@ pub fn push(repo: &Repository) -> Result<String> {
             "The push to {name} failed: {}. This tool uses ssh-agent or git's credential helper; `git push` through run_shell has more ways.",
             error.message()
         ),
-        Ok(()) => match refusal.take() {
-            Some(reason) => bail!("{name} refused the push: {reason}"),
-            None => Ok(format!("Pushed {branch} to {name}.")),
-        },
+        Ok(()) => {}
     }
+    if let Some(reason) = refusal.take() {
+        bail!("{name} refused the push: {reason}");
+    }
+    // A remote made from a path has no tracking branches for libgit2 to move.
+    for spec in named.refspecs().filter(|spec| spec.direction() == git2::Direction::Fetch) {
+        if spec.src_matches(&reference) {
+            repo.reference(&String::from_utf8_lossy(&spec.transform(&reference)?), head.id(), true, "update by push")?;
+        }
+    }
+    Ok(format!("Pushed {branch} to {name}."))
+}
+
+/// Git reads such an address from the top of the checkout, and libgit2 from the server's working folder.
+fn relative_folder(remote: &Remote) -> Option<String> {
+    let address = String::from_utf8_lossy(remote.pushurl_bytes().unwrap_or(remote.url_bytes()));
+    let first = address.split('/').next()?;
+    (!first.is_empty() && !first.contains(':')).then(|| address.into_owned())
+}
+
+#[expect(unsafe_code)]
+fn limit_silence() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    let milliseconds = SILENCE.as_millis() as i32;
+    // SAFETY: these set globals that only libgit2's sockets read, and no socket is opened before this has returned.
+    ONCE.call_once(|| unsafe {
+        let _ = git2::opts::set_server_connect_timeout_in_milliseconds(milliseconds);
+        let _ = git2::opts::set_server_timeout_in_milliseconds(milliseconds);
+    });
+}
+
+/// A helper is a command from the repository's config, so it runs like any other: confined, and with no terminal.
+fn ask_helper(processes: &Processes, top: &Path, url: &str, cancelled: &CancellationToken) -> Option<(String, String)> {
+    let request = process::quote(&format!("url={url}"));
+    let script = format!("printf '%s\\n\\n' {request} | GIT_ASKPASS= git credential fill 2>/dev/null");
+    let running = processes.start(&script, top).ok()?;
+    let mut answer = String::new();
+    let read = async {
+        let mut output = pipe::Receiver::from_owned_fd(running.output.into()).ok()?.take(MAX_CREDENTIAL_BYTES);
+        tokio::time::timeout(SILENCE, output.read_to_string(&mut answer)).await.ok()
+    };
+    if tokio::runtime::Handle::current().block_on(cancelled.run_until_cancelled(read)).flatten().is_none() {
+        process::end_tree(running.pid);
+    }
+    let value = |key| answer.lines().find_map(|line| line.strip_prefix(key)).map(str::to_owned);
+    value("username=").zip(value("password="))
 }

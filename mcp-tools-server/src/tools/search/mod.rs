@@ -59,6 +59,7 @@ pub fn run(toolbox: &Toolbox, args: SearchArgs, context: &CallContext) -> Result
             survey.legacy.extend(is_legacy.then(|| file.to_string()));
             match count {
                 Ok(0) => {}
+                Err(_) if !file.exists() => {}
                 Ok(count) => survey.hits.push((file, count)),
                 Err(error) => survey.unreadable.push(format!("{file} ({error})")),
             }

@@ -7,6 +7,7 @@ use shared_schema::tools::{ReadArgs, SearchArgs, SearchMode, ToolCall};
 
 use super::scan::{Line, Role};
 use crate::cap::{Page, call_text};
+use crate::tools::text::BARE_RETURNS;
 
 pub struct FileHits {
     pub path: String,
@@ -137,6 +138,9 @@ impl Results {
                 previous = Some(line.number);
                 clipped = clipped.or(line.clipped_at.map(|column| (file, line.number, Some(column))));
             }
+        }
+        if text.contains('\r') {
+            text += &format!("[A file {BARE_RETURNS}.]\n");
         }
         if let Some((file, number, column)) = clipped {
             let end_line = column.and(Some(number));

@@ -45,6 +45,7 @@ pub struct Scanner {
     // A clone for each thread, since threads that share a regex contend for its cache.
     matcher: RegexMatcher,
     multiline: bool,
+    sees_returns: bool,
     searcher: Searcher,
 }
 
@@ -62,10 +63,11 @@ impl Scanner {
             .binary_detection(BinaryDetection::quit(0))
             .heap_limit(Some(MAX_HELD_BYTES))
             .multi_line(pattern.multiline);
-        if !pattern.multiline {
+        if !pattern.multiline && !pattern.sees_returns {
             builder.line_terminator(LineTerminator::crlf());
         }
-        Self { matcher: pattern.matcher.clone(), multiline: pattern.multiline, searcher: builder.build() }
+        let Pattern { multiline, sees_returns, .. } = *pattern;
+        Self { matcher: pattern.matcher.clone(), multiline, sees_returns, searcher: builder.build() }
     }
 
     pub fn count(&mut self, file: &Place) -> io::Result<u64> {
@@ -95,24 +97,22 @@ impl Scanner {
         }
         let mut bytes = Vec::new();
         file.take(MAX_HELD_BYTES as u64).read_to_end(&mut bytes)?;
-        self.searcher.search_slice(&self.matcher, text::decode(&bytes).replace("\r\n", "\n").as_bytes(), sink)
+        let mut text = text::decode(&bytes);
+        if !self.sees_returns && text.contains('\r') {
+            text = text.replace("\r\n", "\n").into();
+        }
+        self.searcher.search_slice(&self.matcher, text.as_bytes(), sink)
     }
 }
 
-fn start_of(file: impl Read, bytes: usize) -> Vec<u8> {
-    let mut start = Vec::new();
-    // The search itself reports a file that cannot be read.
-    let _ = text::decoding(file).take(bytes as u64).read_to_end(&mut start);
-    start
-}
-
 pub fn refuse_binary_file(place: &Place) -> anyhow::Result<()> {
-    text::refuse_binary(place, &start_of(place.open()?.0, SNIFF_BYTES))
+    place.open()?;
+    text::refuse_binary(place, &text::start_of(place, SNIFF_BYTES))
 }
 
 /// Whether the file starts as text that is not UTF-8.
 pub fn is_legacy(place: &Place) -> bool {
-    let start = place.open_unchecked().map(|file| start_of(file, 64 << 10)).unwrap_or_default();
+    let start = text::start_of(place, 64 << 10);
     !start.contains(&0) && std::str::from_utf8(&start).is_err_and(|error| error.error_len().is_some())
 }
 

@@ -66,16 +66,25 @@ impl<'a> Walk<'a> {
                             visitor(file);
                         }
                     }
-                    Err(error) if error.is_io() => {
-                        errors.lock().unwrap_or_else(PoisonError::into_inner).push(error.to_string());
-                    }
-                    _ => {}
+                    Err(error) => errors.lock().unwrap_or_else(PoisonError::into_inner).extend(self.describe(&error)),
+                    Ok(_) => {}
                 }
                 if cancelled.is_cancelled() { WalkState::Quit } else { WalkState::Continue }
             })
         });
         ensure!(!cancelled.is_cancelled(), "The search was cancelled.");
         Ok(errors.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// A folder that could not be listed. A bad line in an ignore file is not worth the caller's tokens.
+    fn describe(&self, error: &ignore::Error) -> Option<String> {
+        match error {
+            ignore::Error::WithDepth { err, .. } => self.describe(err),
+            ignore::Error::WithPath { path, err } => {
+                Some(format!("{} ({})", self.start.found(path).filter(Place::exists)?, err.io_error()?.kind()))
+            }
+            _ => None,
+        }
     }
 }
 

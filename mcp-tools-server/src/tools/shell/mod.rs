@@ -47,7 +47,7 @@ pub fn run(toolbox: &Toolbox, args: &ShellArgs, context: &CallContext) -> Result
     if script.len() > MAX_ARGUMENT_BYTES {
         let (path, mut file) = toolbox.workspace.save_output()?;
         file.write_all(script.as_bytes())?;
-        script = format!(". '{}'", path.replace('\'', r"'\''"));
+        script = format!(". {}", process::quote(&path));
     }
     let running = toolbox.processes.start(&script, &cwd.absolute()).context("The shell did not start")?;
     let mut capture = Capture::new(&toolbox.workspace, &toolbox.cap);
@@ -103,7 +103,7 @@ async fn watch(
     let (deadline, mut drained) = (Instant::now() + DRAIN_TIME, 0);
     while is_open && drained <= PIPE_BYTES {
         // `timeout_at` polls the read first, so bytes that are already waiting are taken even past the deadline.
-        match tokio::time::timeout_at(deadline, output.read(&mut buffer)).await {
+        match tokio::time::timeout_at(deadline, tokio::task::unconstrained(output.read(&mut buffer))).await {
             Ok(Ok(0) | Err(_)) => is_open = false,
             Ok(Ok(count)) => {
                 show(&buffer[..count]);
