@@ -36,7 +36,8 @@ static PROSE: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\[^'\n]+|\\'|[^'\\\n])'"#));
 static DIRECTIVE: LazyLock<Regex> =
     LazyLock::new(|| regex(r"^[ \t]*#[ \t]*(\w*)([ \t]+\w+(?:\([^)\n]*\))?)?((?:\\\r?\n|[^\n])*)"));
-static LONE_MACRO: LazyLock<Regex> = LazyLock::new(|| regex(r"^[ \t]*[A-Z_][A-Z0-9_]{2,}(?:\([^\n;{}]*\))?[ \t\r]*$"));
+static LONE_MACRO: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^[ \t]*[A-Z_][A-Z0-9_]{2,}(?:\([^\n;{}]*\))?:?[ \t\r]*$"));
 static TRAILING_MACRO: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?:^|\n)[^\n=(]*\([^\n;]*\)(?: const)?[ \t]+([A-Z][A-Z0-9]*_[A-Z0-9_]+)\s*(?:[{;:]|->)"));
 static WORDS: LazyLock<Regex> =
@@ -121,7 +122,7 @@ fn stands_alone(branch: &[u8]) -> bool {
         && matches!(branch.trim_ascii_end().last(), None | Some(b';' | b'}'))
 }
 
-/// Such as `FMT_BEGIN_NAMESPACE` or `Q_OBJECT`: a line in capitals where a declaration could start.
+/// Such as `FMT_BEGIN_NAMESPACE`, `Q_OBJECT` or `Q_SIGNALS:`: a line in capitals where a declaration could start.
 fn lone_macros(code: &[u8]) -> Vec<Range<usize>> {
     let mut found: Vec<Range<usize>> = Vec::new();
     for line in LONE_MACRO.find_iter(code) {

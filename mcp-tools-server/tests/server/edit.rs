@@ -70,6 +70,7 @@ fn a_match_is_exact_then_apart_from_line_ends_then_from_space() {
         (b"\tif a:\n\t\tb\n", "    if a:\n        b\n", "    if c:\n        d\n", b"\tif c:\n\t\td\n", "indentation"),
         (b"  x = f(a, \n    b) + 1\n", "f(a,\n    b)", "g(a,\n    c)", b"  x = g(a,\n    c) + 1\n", "trailing space"),
         (b"\tif a: \n\t\tb(1)\n", "if a:\n\tb(", "if c:\n\td(", b"\tif c:\n\t\td(1)\n", "indentation"),
+        (b"  a \n  b c\n", "a\n  b", "x\n  y", b"  x\n  y c\n", "trailing space"),
         (b"  a  \n  b", "a\nb\n", "a\n\n  c\n", b"  a\n\n    c", "trailing space"),
     ] {
         s.write("f", before);

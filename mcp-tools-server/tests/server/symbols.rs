@@ -57,13 +57,18 @@ fn forms_that_the_grammars_miss() {
         ),
         (
             "macros.hpp",
-            "LIB_BEGIN_NAMESPACE\ntemplate <class T>\nclass LIB_API A : B {\n  Q_OBJECT\n  LIB_API void f() LIB_NOEXCEPT;\n};\nLIB_END\n",
-            "2-6 template <class T> class LIB_API A : B\n 5 void f() LIB_NOEXCEPT",
+            "LIB_BEGIN_NAMESPACE\ntemplate <class T>\nclass LIB_API A : B {\n  Q_OBJECT\n  Q_SIGNALS:\n  LIB_API void f() LIB_NOEXCEPT;\n};\nLIB_END\n",
+            "2-7 template <class T> class LIB_API A : B\n 6 void f() LIB_NOEXCEPT",
         ),
         (
             "branches.c",
             "#  define N 1\nint EXPORT f(int a) {\n#if X\n  if (a) {\n#else\n  if (!a) {\n#endif\n  }\n}\nint g() {}\n",
             "1 # define N 1\n2-9 int EXPORT f(int a)\n10 int g()",
+        ),
+        (
+            "cast.cs",
+            "class A {\n  static explicit operator int(A a) { }\n}\n",
+            "1-3 class A\n 2 static explicit operator int(A a)",
         ),
         ("once.c", "typedef struct a {\n  int x;\n} a;\n", "1-3 typedef struct a"),
         (

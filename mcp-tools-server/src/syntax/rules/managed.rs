@@ -71,6 +71,7 @@ pub fn c_sharp<'t>(site: &Site<'t>) -> Option<Definition<'t>> {
         "local_function_statement" => "function",
         "property_declaration" | "event_declaration" => "property",
         "indexer_declaration" => return Some(site.define("property", "this")),
+        "conversion_operator_declaration" => return Some(site.define("method", "operator")),
         "operator_declaration" => {
             return Some(site.define("method", format!("operator{}", site.text(site.field("operator")?))));
         }

@@ -135,7 +135,11 @@ fn apart_from_space(text: &[u8], old: &str, new: &str, all: bool, ragged: bool) 
         let (from, to) = (found.start + open.len(), found.end - close.len());
         let block = &lines[lines.partition_point(|(at, _)| *at <= from) - 1..][..old_lines.len()];
         let (first, last) = (&block[0], &block[block.len() - 1]);
-        let starts_within = from > first.0;
+        // A quote often leaves out the indent of its first line alone.
+        let agrees = |(line, (_, at)): (&&str, &(_, Range<usize>))| {
+            line.trim_ascii().is_empty() || indent(line.as_bytes()) == indent(&text[at.clone()])
+        };
+        let starts_within = from > first.0 || (open.is_empty() && old_lines.iter().zip(block).skip(1).all(agrees));
         let start = if starts_within { stored(first, from) } else { first.1.start };
         if all && matches.last().is_some_and(|earlier| start < earlier.range.end) {
             continue;
