@@ -2,8 +2,25 @@
 //!
 //! [`tools`] and [`workspace`] are the wire between host and server. The rest is what a run stores.
 
+pub mod event;
+mod money;
+mod plan;
+mod reply;
+mod settings;
+mod state;
 pub mod tools;
 pub mod workspace;
+
+pub use money::Usd;
+pub use plan::{Status, Todo};
+pub use reply::{Call, Reply, Tokens};
+pub use settings::{Limits, ListPrice, Publish, SandboxKind, Settings, Transport};
+pub use state::RunState;
+
+/// The name that `value`, a variant without fields, has in JSON.
+pub fn name_of(value: impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().to_owned()
+}
 
 /// The longest start of `text` that fits `bytes`, with an ellipsis if anything was dropped.
 pub fn clip(text: &str, bytes: usize) -> String {

@@ -56,7 +56,7 @@ impl Checkpoints {
             }
             Request::EndSetup => self.with_worktree(|worktree| self.end_setup(worktree))?,
             Request::Restore { commit, head } => {
-                self.with_worktree(|worktree| restore(worktree, &commit, head.as_deref()))?
+                self.with_worktree(|worktree| restore(worktree, &commit, head.as_deref()))?;
             }
             Request::Strays { remove } => return self.with_worktree(|worktree| self.strays(worktree, remove)),
         }

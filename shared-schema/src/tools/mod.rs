@@ -37,6 +37,17 @@ impl ToolCall {
             .map_err(|error| format!("Bad arguments for {}: {error}.", spec.name))
     }
 
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::ReadFile(_) => "read_file",
+            Self::EditFile(_) => "edit_file",
+            Self::Ripgrep(_) => "ripgrep",
+            Self::TreeSitterSymbols(_) => "tree_sitter_symbols",
+            Self::RunShell(_) => "run_shell",
+            Self::Git(_) => "git",
+        }
+    }
+
     /// The arguments as JSON, without those that were not given.
     pub fn arguments(&self) -> Map<String, Value> {
         let Value::Object(mut arguments) = serde_json::json!(self)["arguments"].take() else { return Map::new() };

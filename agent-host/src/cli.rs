@@ -1,0 +1,162 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use shared_schema::Publish;
+
+use crate::config::Flags;
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 done, 1 error, 2 bad usage, 3 failed, 4 limit, 5 publishing failed, 130 or 143 cancelled";
+
+/// A coding agent that works unattended in a sandbox, and returns a branch, a pull request and a trace.
+#[derive(Parser)]
+#[command(version, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Work on a task
+    Run(RunArgs),
+    /// Go on after a crash or a limit, or ask for more
+    Resume(ResumeArgs),
+    /// Run a trace bundle's recorded replies again, with everything else live
+    Replay(ReplayArgs),
+    /// List the repository's runs
+    List {
+        #[command(flatten)]
+        repo: RepoArg,
+        /// Print each run's state as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a run's result and its diff
+    Show {
+        #[command(flatten)]
+        run: RunArg,
+        /// Print the run's state as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Push a run's branch, and open or update its pull request
+    Publish(PublishArgs),
+    /// Remove runs that are done and sandboxes that a kill left. Branches and live runs stay
+    Clean {
+        #[command(flatten)]
+        repo: RepoArg,
+        /// Also remove runs that could be resumed, and the repository's download cache
+        #[arg(long)]
+        all: bool,
+    },
+    /// Let the repository's hooks run, as they are now
+    Trust {
+        #[command(flatten)]
+        repo: RepoArg,
+        /// Take the trust back
+        #[arg(long)]
+        revoke: bool,
+    },
+    /// Check everything that a run needs, without spending money
+    Doctor {
+        #[command(flatten)]
+        repo: RepoArg,
+        #[command(flatten)]
+        flags: Flags,
+    },
+    /// The command guard as a hook for other agents: JSON on standard input, exit 2 blocks
+    Guard {
+        /// The folder that commands may write in [default: the input's cwd]
+        #[arg(long, value_name = "DIR")]
+        worktree: Option<PathBuf>,
+        /// Let commands use the network
+        #[arg(long)]
+        network: bool,
+    },
+    /// Print a completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// A path or a git URL. A subfolder scopes the work
+    pub repo: String,
+    /// What to do; "-" reads it from standard input
+    pub task: String,
+    #[command(flatten)]
+    pub from: StartingPoint,
+    /// Print one JSON event a line
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Args)]
+pub struct StartingPoint {
+    /// Start from this branch, tag or commit [default: HEAD]
+    #[arg(long, value_name = "REF")]
+    pub base: Option<String>,
+    /// Start from the checkout's uncommitted changes too
+    #[arg(long, conflicts_with = "base")]
+    pub dirty: bool,
+}
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    #[command(flatten)]
+    pub run: RunArg,
+    /// Something more to tell the model; "-" reads it from standard input
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub message: Option<String>,
+    /// Print one JSON event a line
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Args)]
+pub struct ReplayArgs {
+    /// A trace bundle's folder
+    pub bundle: PathBuf,
+    /// A path or a git URL
+    pub repo: String,
+    #[command(flatten)]
+    pub from: StartingPoint,
+    /// Print one JSON event a line
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub flags: Flags,
+}
+
+#[derive(Args)]
+pub struct PublishArgs {
+    #[command(flatten)]
+    pub run: RunArg,
+    /// How far to go [default: as the run was told, else pr]
+    #[arg(long)]
+    pub publish: Option<Publish>,
+    /// Print one JSON event a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct RunArg {
+    /// A run's id, or its start [default: the newest run]
+    pub id: Option<String>,
+    #[command(flatten)]
+    pub repo: RepoArg,
+}
+
+#[derive(Args)]
+pub struct RepoArg {
+    /// The repository, as a path or a git URL
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub repo: String,
+}

@@ -1,0 +1,104 @@
+//! `agent-host doctor`: the checks that a run makes before it begins, each reported alone.
+
+use anyhow::{Result, ensure};
+use shared_schema::event::Kind;
+use shared_schema::{Settings, name_of, plural};
+
+use crate::config::{self, Flags};
+use crate::model::Model;
+use crate::output::say;
+use crate::publish::Publisher;
+use crate::recorder::Emit;
+use crate::repo::Place;
+use crate::workspace::{Recipe, Source, Workspace};
+
+struct Warnings;
+
+impl Emit for Warnings {
+    fn emit(&self, kind: Kind) -> u64 {
+        if let Kind::Warning { text } = kind {
+            say(&format!("warn  {text}"));
+        }
+        0
+    }
+}
+
+/// True if a run could begin.
+pub async fn examine(repo: &str, flags: Flags) -> bool {
+    let mut is_healthy = true;
+    let mut report = |part: &str, finding: Result<String>| {
+        is_healthy &= finding.is_ok();
+        say(&crate::secrets::redact(
+            &finding
+                .map_or_else(|error| format!("FAIL  {part}: {error:#}"), |detail| format!("ok    {part}: {detail}")),
+        ));
+    };
+    let opened = async {
+        let place = Place::find(repo, true).await?;
+        let (settings, warnings) = config::from_files(&place.root)?;
+        warnings.iter().for_each(|warning| Warnings.warn(warning));
+        anyhow::Ok((config::finish(settings, flags)?, place))
+    };
+    let (mut settings, place) = match opened.await {
+        Ok(opened) => opened,
+        Err(error) => {
+            report("settings", Err(error));
+            return false;
+        }
+    };
+    let source = find_source(&place, &settings).await;
+    let found = source.as_ref().ok().cloned().flatten();
+    report("repository", source.map(|_| place.root.display().to_string()));
+    let model = Model::connect(&mut settings).await;
+    report("model", model.map(|model| format!("{}, summaries by {}", model.main.slug, model.compact.slug)));
+    if found.is_some() || settings.in_place {
+        report("sandbox", Box::pin(try_sandbox(&place, found.clone(), &mut settings)).await);
+    }
+    let hooks = crate::hooks::load(settings.hooks.as_deref(), &place.root);
+    report(
+        "hooks",
+        hooks
+            .inspect(|hooks| hooks.warnings.iter().for_each(|warning| Warnings.warn(warning)))
+            .map(|hooks| plural(hooks.scripts.len(), "hook")),
+    );
+    if let Some(source) = found {
+        let publisher = Publisher::prepare(source.repo, settings.publish).await;
+        report(
+            "publishing",
+            publisher.map(|publisher| if publisher.is_some() { "ready" } else { "off; the branch stays here" }.into()),
+        );
+    }
+    report(
+        "telemetry",
+        crate::trace::destination().map(|destination| if destination.is_some() { "on" } else { "off" }.into()),
+    );
+    is_healthy
+}
+
+async fn find_source(place: &Place, settings: &Settings) -> Result<Option<Source>> {
+    place.store().await?;
+    if settings.in_place {
+        return Ok(None);
+    }
+    let repo = place.repo()?;
+    let base = repo.choose_base(None, false).await?;
+    base.warning.inspect(|warning| Warnings.warn(warning));
+    Ok(Some(Source { repo, base: base.commit }))
+}
+
+/// Starts the sandbox and runs one command in it. The set-up command is named, not run.
+async fn try_sandbox(place: &Place, source: Option<Source>, settings: &mut Settings) -> Result<String> {
+    let mut recipe = Recipe::gather(&place.root, &place.scope, source, settings).await?;
+    recipe.spec.run_id = "doctor".into();
+    let setup = recipe.setup.take().map_or("nothing".into(), |setup| setup.command);
+    let mut workspace = Workspace::new(recipe)?;
+    let tried = async {
+        workspace.open(None, &Warnings).await?;
+        workspace.shell("true", "", &Warnings).await
+    };
+    let tried = tried.await;
+    workspace.close(&Warnings).await;
+    let result = tried?;
+    ensure!(result.succeeded(), "a command does not run in it: {}", result.text);
+    Ok(format!("{} starts and runs commands; set-up would run {setup}", name_of(settings.sandbox)))
+}

@@ -1,0 +1,95 @@
+//! From a parsed command line to an exit code.
+
+mod clean;
+mod doctor;
+mod guard;
+mod runs;
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::cli::{Cli, Command};
+use crate::hooks::trust::{self, Offer};
+use crate::output::{complain, say};
+use crate::repo::Place;
+use crate::run::prepare::{self, Launch};
+use crate::stop::Stop;
+use crate::{run, text};
+
+const EXIT_ERROR: u8 = 1;
+const EXIT_USAGE: u8 = 2;
+
+pub async fn dispatch(command: Command) -> u8 {
+    Box::pin(perform(command)).await.unwrap_or_else(|error| {
+        complain("error", &format!("{error:#}"));
+        // An error gets here only before a run began, and then it is the input's fault unless a server is down.
+        if error.chain().any(<dyn std::error::Error>::is::<reqwest::Error>) { EXIT_ERROR } else { EXIT_USAGE }
+    })
+}
+
+async fn perform(command: Command) -> Result<u8> {
+    match command {
+        Command::Run(mut args) => {
+            args.task = read_if_dash(args.task)?;
+            return launch(args.json, Box::pin(prepare::new_run(args))).await;
+        }
+        Command::Resume(mut args) => {
+            args.message = args.message.map(read_if_dash).transpose()?;
+            return launch(args.json, Box::pin(prepare::resume(args))).await;
+        }
+        Command::Replay(args) => return launch(args.json, Box::pin(prepare::replay(args))).await,
+        Command::Publish(args) => return Ok(run::publish_later(args, Stop::on_signals()?).await?.exit_code()),
+        Command::Doctor { repo, flags } => {
+            return Ok(if doctor::examine(&repo.repo, flags).await { 0 } else { EXIT_ERROR });
+        }
+        Command::Guard { worktree, network } => return guard::judge_input(worktree, network),
+        Command::List { repo, json } => runs::list(&repo.repo, json).await?,
+        Command::Show { run, json } => runs::show(&run, json).await?,
+        Command::Clean { repo, all } => clean::clean(&repo.repo, all).await?,
+        Command::Trust { repo, revoke } => set_trust(&repo.repo, revoke).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
+            say(&text::decode(&script));
+        }
+    }
+    Ok(0)
+}
+
+/// Read before signals are caught, so that Ctrl-C still ends a wait for input.
+fn read_if_dash(given: String) -> Result<String> {
+    if given == "-" {
+        text::read(std::io::stdin()).map_err(|error| error.context("cannot read standard input"))
+    } else {
+        Ok(given)
+    }
+}
+
+async fn launch(json: bool, preparing: impl Future<Output = Result<Launch>>) -> Result<u8> {
+    let stop = Stop::on_signals()?;
+    let ending = match stop.race(preparing).await {
+        Ok(launch) => Box::pin(run::execute(launch?, stop, json)).await?,
+        Err(ending) => ending,
+    };
+    Ok(ending.exit_code())
+}
+
+async fn set_trust(repo: &str, revoke: bool) -> Result<()> {
+    let project = Place::find(repo, false).await?.root;
+    if revoke {
+        trust::revoke(&project)?;
+        say("The repository's hooks no longer run.");
+        return Ok(());
+    }
+    let offer = Offer::read(&project)?;
+    if offer.hooks.scripts.is_empty() {
+        say("The repository has no hooks in .claude/settings.json or .claude/settings.local.json.");
+        return Ok(());
+    }
+    offer.trust()?;
+    say("These hooks now run on this machine, outside the sandbox, until they or the scripts that they name change:");
+    for script in &offer.hooks.scripts {
+        say(&format!("  {}: {}", script.event, script.command_line()));
+    }
+    Ok(())
+}

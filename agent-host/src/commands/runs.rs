@@ -1,0 +1,86 @@
+//! `agent-host list` and `show`.
+
+use std::io::{IsTerminal, Write};
+
+use anyhow::Result;
+use shared_schema::event::Outcome;
+use shared_schema::{RunState, name_of};
+
+use crate::cli::RunArg;
+use crate::output::{complain, report, say, say_json};
+use crate::repo::Place;
+use crate::run::result;
+use crate::stop::Ending;
+use crate::store::RunFolder;
+use crate::text::one_line;
+
+fn status(run: &RunFolder, state: &RunState) -> String {
+    state
+        .result
+        .as_ref()
+        .map_or(if run.is_live() { "running" } else { "killed" }.into(), |result| name_of(result.outcome))
+}
+
+pub async fn list(repo: &str, json: bool) -> Result<()> {
+    let runs = Place::find(repo, false).await?.store().await?.runs();
+    if !json {
+        say(if runs.is_empty() {
+            "No runs yet."
+        } else {
+            "ID        STARTED           STATUS          TURNS     COST  TASK"
+        });
+    }
+    for run in runs.iter().rev() {
+        match run.state() {
+            Ok(state) if json => say_json(&state),
+            Ok(state) => {
+                let started = state
+                    .started
+                    .to_zoned_datetime(jiff::tz::TimeZone::system())
+                    .strftime("%Y-%m-%d %H:%M")
+                    .to_string();
+                say(&format!(
+                    "{}  {started}  {:14} {:6} {:>8}  {}",
+                    run.id,
+                    status(run, &state),
+                    state.turns,
+                    state.cost_usd,
+                    one_line(&state.start.task, 60)
+                ));
+            }
+            Err(error) => complain("warning", &format!("{error:#}")),
+        }
+    }
+    Ok(())
+}
+
+pub async fn show(args: &RunArg, json: bool) -> Result<()> {
+    let place = Place::find(&args.repo.repo, false).await?;
+    let (run, repo) = (place.store().await?.find(args.id.as_deref())?, place.repo().ok());
+    let state = run.state()?;
+    if json {
+        say_json(&state);
+        return Ok(());
+    }
+    say(&format!("run {} ({})\n{}\n", run.id, status(&run, &state), state.start.task));
+    state.plan.iter().for_each(|todo| say(&todo.to_string()));
+    let killed = Ending::new(Outcome::Cancelled, "the process was killed");
+    match &state.result {
+        Some(result) => say(&format!("\n{}\n", report(&state, result))),
+        None if run.is_live() => say(""),
+        None => say(&format!(
+            "\n{}\n",
+            report(&state, &result::describe(&state, repo.as_ref(), &place.root, &killed).await)
+        )),
+    }
+    if let (Some(repo), Some(base), Some(tip)) = (repo, &state.start.base_commit, state.tip()) {
+        let diff = crate::secrets::redact_bytes(&repo.diff(base, tip).await?);
+        if std::io::stdout().is_terminal() {
+            say(String::from_utf8_lossy(&diff).trim_end());
+        } else {
+            // Byte for byte, so that it can be piped to `git apply`.
+            let _ = std::io::stdout().write_all(&diff);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! One layer of settings. The same keys serve as flags, as variables and in the user's config file.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Deserializer};
+use shared_schema::{ListPrice, Publish, SandboxKind, Settings, Transport, Usd};
+
+#[derive(Debug, Clone, Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Flags {
+    /// The model [default: anthropic/claude-sonnet-5.5, or the only one that the endpoint lists]
+    #[arg(long, value_name = "SLUG", env = "AGENT_HOST_MODEL", help_heading = "Model")]
+    pub model: Option<String>,
+    /// The model that writes summaries [default: a small one on OpenRouter, else --model]
+    #[arg(long, value_name = "SLUG", env = "AGENT_HOST_COMPACT_MODEL", help_heading = "Model")]
+    pub compact_model: Option<String>,
+    /// An OpenAI-compatible endpoint, such as http://127.0.0.1:8000/v1 [default: OpenRouter]
+    #[arg(long, value_name = "URL", env = "AGENT_HOST_BASE_URL", hide_env_values = true, help_heading = "Model")]
+    #[expect(clippy::doc_markdown, reason = "this is help text")]
+    pub base_url: Option<String>,
+    /// Dollars per million input and output tokens, where the endpoint lists no price
+    #[arg(long, value_name = "IN,OUT", env = "AGENT_HOST_PRICE", value_parser = price, help_heading = "Model")]
+    #[serde(deserialize_with = "price_in_file")]
+    pub price: Option<ListPrice>,
+
+    /// Where tools run [default: local]
+    #[arg(long, env = "AGENT_HOST_SANDBOX", help_heading = "Sandbox")]
+    pub sandbox: Option<SandboxKind>,
+    /// The container image, E2B template or Daytona image
+    #[arg(long, value_name = "NAME", env = "AGENT_HOST_IMAGE", help_heading = "Sandbox")]
+    pub image: Option<String>,
+    /// The folder in the image that holds a prepared checkout, such as /app
+    #[arg(long, value_name = "DIR", help_heading = "Sandbox")]
+    pub workdir: Option<String>,
+    /// How the host reaches the tool server [default: http]
+    #[arg(long, env = "AGENT_HOST_TRANSPORT", help_heading = "Sandbox")]
+    pub transport: Option<Transport>,
+    /// The tool server [default: beside this program, else on PATH]
+    #[arg(long, value_name = "FILE", env = "AGENT_HOST_SERVER_BIN", help_heading = "Sandbox")]
+    pub server_bin: Option<PathBuf>,
+    /// Leave the network on after set-up
+    #[arg(long, help_heading = "Sandbox")]
+    pub network: bool,
+    /// Set a variable in the sandbox; without a value, pass on your own
+    #[arg(long, value_name = "NAME[=VALUE]", help_heading = "Sandbox")]
+    pub env: Vec<String>,
+    /// Copy in a file or folder of the checkout that git does not track; it stays out of the diff
+    #[arg(long, value_name = "PATH", help_heading = "Sandbox")]
+    pub copy: Vec<PathBuf>,
+    /// Show a path of this machine in the sandbox, read-only, at the same place
+    #[arg(long, value_name = "PATH", help_heading = "Sandbox")]
+    pub mount: Vec<PathBuf>,
+    /// With --sandbox none, work in the folder as it is: no worktree, checkpoints or branch
+    #[arg(long, help_heading = "Sandbox")]
+    #[serde(skip)]
+    pub in_place: bool,
+    /// Turn the command guard off
+    #[arg(long, help_heading = "Sandbox")]
+    pub no_guard: bool,
+
+    /// The command that installs dependencies; "" for none [default: guessed from the manifests]
+    #[arg(long, value_name = "CMD", env = "AGENT_HOST_SETUP", help_heading = "Work")]
+    pub setup: Option<String>,
+    /// The command that must exit 0 on the finished work
+    #[arg(long, value_name = "CMD", env = "AGENT_HOST_VERIFY", help_heading = "Work")]
+    pub verify: Option<String>,
+    /// Count a result that nothing checked as a failure
+    #[arg(long, help_heading = "Work")]
+    pub require_verify: bool,
+    /// Hooks, in the format of Claude Code's settings
+    #[arg(long, value_name = "FILE", env = "AGENT_HOST_HOOKS", help_heading = "Work")]
+    pub hooks: Option<PathBuf>,
+    /// Have a reviewer with a fresh context read the diff first
+    #[arg(long, help_heading = "Work")]
+    pub review: bool,
+    /// What to do with the branch [default: pr where GitHub credentials are set, else none]
+    #[arg(long, env = "AGENT_HOST_PUBLISH", help_heading = "Work")]
+    pub publish: Option<Publish>,
+
+    /// Replies from the model, over the whole run [default: 50]
+    #[arg(long, value_name = "N", env = "AGENT_HOST_MAX_TURNS", help_heading = "Limits")]
+    pub max_turns: Option<u64>,
+    /// Dollars, over the whole run [default: 5]
+    #[arg(long, value_name = "USD", env = "AGENT_HOST_MAX_COST", help_heading = "Limits")]
+    pub max_cost: Option<Usd>,
+    /// Tokens in one request [default: 200000]
+    #[arg(long, value_name = "N", env = "AGENT_HOST_MAX_CONTEXT", help_heading = "Limits")]
+    pub max_context: Option<u64>,
+    /// Summarise old turns at this many tokens [default: 150000]
+    #[arg(long, value_name = "N", env = "AGENT_HOST_COMPACT_AT", help_heading = "Limits")]
+    pub compact_at: Option<u64>,
+    /// Tokens in one reply, and in one turn's tool results [default: 32000]
+    #[arg(long, value_name = "N", env = "AGENT_HOST_MAX_TURN_TOKENS", help_heading = "Limits")]
+    pub max_turn_tokens: Option<u64>,
+    /// Running time, over the whole run, such as 30m
+    #[arg(long, value_name = "DURATION", env = "AGENT_HOST_MAX_TIME", value_parser = milliseconds, help_heading = "Limits")]
+    #[serde(deserialize_with = "milliseconds_in_file")]
+    pub max_time: Option<u64>,
+    /// How long the endpoint may stay silent before a retry [default: 5m]
+    #[arg(long, value_name = "DURATION", env = "AGENT_HOST_STALL_TIMEOUT", value_parser = milliseconds, help_heading = "Limits")]
+    #[serde(deserialize_with = "milliseconds_in_file")]
+    pub stall_timeout: Option<u64>,
+    /// How long the set-up or the verify command may take [default: 30m]
+    #[arg(long, value_name = "DURATION", env = "AGENT_HOST_COMMAND_TIMEOUT", value_parser = milliseconds, help_heading = "Limits")]
+    #[serde(deserialize_with = "milliseconds_in_file")]
+    pub command_timeout: Option<u64>,
+}
+
+impl Flags {
+    /// Puts what this layer sets over `settings`. Relative paths start at `folder`.
+    pub fn apply(self, settings: &mut Settings, folder: &std::path::Path) {
+        fn over<T>(slot: &mut Option<T>, value: Option<T>) {
+            *slot = value.or(slot.take());
+        }
+        // A stored price or summary model belongs to the model and endpoint that it was chosen for.
+        if self.base_url.is_some() && self.base_url != settings.base_url {
+            (settings.price, settings.compact_model) = (None, None);
+        }
+        over(&mut settings.model, self.model);
+        over(&mut settings.compact_model, self.compact_model);
+        over(&mut settings.base_url, self.base_url);
+        over(&mut settings.price, self.price);
+        if self.sandbox.is_some_and(|sandbox| sandbox != settings.sandbox) {
+            (settings.image, settings.workdir) = (None, None);
+        }
+        settings.sandbox = self.sandbox.unwrap_or(settings.sandbox);
+        over(&mut settings.image, self.image);
+        over(&mut settings.workdir, self.workdir);
+        settings.transport = self.transport.unwrap_or(settings.transport);
+        over(&mut settings.server_bin, self.server_bin.map(|path| folder.join(path)));
+        settings.network |= self.network;
+        settings.env.extend(self.env);
+        settings.copy.extend(self.copy);
+        settings.mount.extend(self.mount.iter().map(|path| folder.join(path)));
+        settings.in_place |= self.in_place;
+        settings.no_guard |= self.no_guard;
+        over(&mut settings.setup, self.setup);
+        over(&mut settings.verify, self.verify);
+        settings.require_verify |= self.require_verify;
+        over(&mut settings.hooks, self.hooks.map(|path| folder.join(path)));
+        settings.review |= self.review;
+        over(&mut settings.publish, self.publish);
+        let limits = &mut settings.limits;
+        limits.max_turns = self.max_turns.unwrap_or(limits.max_turns);
+        limits.max_cost = self.max_cost.unwrap_or(limits.max_cost);
+        limits.max_context = self.max_context.unwrap_or(limits.max_context);
+        limits.compact_at = self.compact_at.unwrap_or(limits.compact_at);
+        limits.max_turn_tokens = self.max_turn_tokens.unwrap_or(limits.max_turn_tokens);
+        over(&mut limits.max_time_ms, self.max_time);
+        limits.stall_timeout_ms = self.stall_timeout.unwrap_or(limits.stall_timeout_ms);
+        limits.command_timeout_ms = self.command_timeout.unwrap_or(limits.command_timeout_ms);
+    }
+}
+
+pub fn price(text: &str) -> Result<ListPrice, String> {
+    let (input, output) = text.split_once(',').ok_or("give two amounts, input then output, such as 3,15")?;
+    Ok(ListPrice { input: input.parse()?, output: output.parse()? })
+}
+
+/// Longer than any run, and short enough to add to a clock.
+const MAX_DURATION_MS: u128 = 365 * 24 * 60 * 60 * 1000;
+
+fn milliseconds(text: &str) -> Result<u64, String> {
+    let duration = humantime::parse_duration(text).map_err(|_| "give a number and a unit, such as 90s, 30m or 2h")?;
+    Ok(duration.as_millis().min(MAX_DURATION_MS) as u64)
+}
+
+fn price_in_file<'de, D: Deserializer<'de>>(value: D) -> Result<Option<ListPrice>, D::Error> {
+    price(&String::deserialize(value)?).map(Some).map_err(serde::de::Error::custom)
+}
+
+fn milliseconds_in_file<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u64>, D::Error> {
+    milliseconds(&String::deserialize(value)?).map(Some).map_err(serde::de::Error::custom)
+}

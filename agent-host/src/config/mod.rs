@@ -1,0 +1,176 @@
+//! Merges flags, variables, the repository's `.agent.toml` and the user's config file, and checks the result.
+
+mod flags;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use shared_schema::{Limits, SandboxKind, Settings, Transport};
+
+pub use flags::{Flags, price};
+
+use crate::secrets::{self, Secret};
+use crate::text;
+
+const FILE_VERSION: i64 = 1;
+/// All that a repository may set. The limits it may only lower.
+const REPOSITORY_KEYS: [&str; 9] = [
+    "setup",
+    "verify",
+    "require_verify",
+    "max_turns",
+    "max_cost",
+    "max_context",
+    "compact_at",
+    "max_turn_tokens",
+    "max_time",
+];
+/// The system prompt and the tools alone take about 1,700.
+const MIN_CONTEXT: u64 = 2000;
+/// Some providers refuse a smaller `max_tokens`.
+const MIN_TURN_TOKENS: u64 = 16;
+
+pub fn config_folder() -> Result<PathBuf> {
+    Ok(dirs::config_dir().context("there is no home folder. Set HOME")?.join("agent-host"))
+}
+
+pub fn cache_folder() -> Result<PathBuf> {
+    Ok(dirs::cache_dir().context("there is no home folder. Set HOME")?.join("agent-host"))
+}
+
+/// The settings that the files give for the repository at `root`, and warnings about what was not taken from them.
+pub fn from_files(root: &Path) -> Result<(Settings, Vec<String>)> {
+    let (mut settings, mut warnings) = (Settings::default(), Vec::new());
+    let folder = config_folder()?;
+    if let Some(flags) = read_file(&folder.join("config.toml"), None)? {
+        flags.apply(&mut settings, &folder);
+    }
+    let path = root.join(".agent.toml");
+    if let Some(flags) = read_file(&path, Some(&REPOSITORY_KEYS))? {
+        let allowed = settings.limits;
+        flags.apply(&mut settings, root);
+        let lowered = lower(settings.limits, allowed);
+        if lowered != settings.limits {
+            warnings.push(format!(
+                "{} may only lower a limit, so its higher ones are ignored. Raise them with flags.",
+                path.display()
+            ));
+        }
+        settings.limits = lowered;
+    }
+    Ok((settings, warnings))
+}
+
+fn lower(asked: Limits, allowed: Limits) -> Limits {
+    Limits {
+        max_turns: asked.max_turns.min(allowed.max_turns),
+        max_cost: asked.max_cost.min(allowed.max_cost),
+        max_context: asked.max_context.min(allowed.max_context),
+        compact_at: asked.compact_at.min(allowed.compact_at),
+        max_turn_tokens: asked.max_turn_tokens.min(allowed.max_turn_tokens),
+        max_time_ms: asked.max_time_ms.into_iter().chain(allowed.max_time_ms).min(),
+        ..allowed
+    }
+}
+
+fn read_file(path: &Path, allowed_keys: Option<&[&str]>) -> Result<Option<Flags>> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let name = path.display();
+    let table: toml::Table = text::read_file(path)?.parse().with_context(|| format!("{name} is not valid TOML"))?;
+    let mut known = toml::Table::new();
+    for (written, value) in table {
+        let key = written.to_lowercase().replace('-', "_");
+        if key == "version" {
+            ensure!(
+                value.as_integer() == Some(FILE_VERSION),
+                "{name}: key `version` must be {FILE_VERSION}, or this agent-host is too old for it"
+            );
+            continue;
+        }
+        if let Some(allowed) = allowed_keys.filter(|allowed| !allowed.contains(&&*key)) {
+            bail!(
+                "{name}: a repository cannot set key `{written}`. It may set {}; the rest goes in flags or your own config file",
+                allowed.join(", ")
+            );
+        }
+        // Each key is tried alone, so that the error can name it.
+        let alone = toml::Table::from_iter([(key.clone(), value.clone())]).try_into::<Flags>();
+        alone.map_err(|error| anyhow::anyhow!("{name}: key `{written}`: {}", error.message()))?;
+        known.insert(key, value);
+    }
+    Ok(Some(known.try_into()?))
+}
+
+/// Puts `flags` over `settings`, and refuses what cannot work together.
+pub fn finish(mut settings: Settings, flags: Flags) -> Result<Settings> {
+    flags.apply(&mut settings, &std::env::current_dir().context("the current folder is gone")?);
+    settings.verify.take_if(|command| command.trim().is_empty());
+    let (limits, sandbox) = (settings.limits, settings.sandbox);
+    ensure!(limits.max_turns > 0, "--max-turns must be at least 1");
+    ensure!(
+        limits.max_context.min(limits.compact_at) >= MIN_CONTEXT,
+        "--max-context and --compact-at must be at least {MIN_CONTEXT}"
+    );
+    ensure!(limits.max_turn_tokens >= MIN_TURN_TOKENS, "--max-turn-tokens must be at least {MIN_TURN_TOKENS}");
+    ensure!(
+        !settings.in_place || sandbox == SandboxKind::None,
+        "--in-place works on this machine with no sandbox. Add --sandbox none if you mean that"
+    );
+    if matches!(sandbox, SandboxKind::E2b | SandboxKind::Daytona) {
+        ensure!(settings.transport == Transport::Http, "a cloud sandbox is reached over HTTP. Drop --transport stdio");
+        ensure!(settings.mount.is_empty(), "--mount cannot reach a cloud sandbox. Use --copy");
+    }
+    if matches!(sandbox, SandboxKind::Local | SandboxKind::None) {
+        ensure!(
+            settings.image.is_none() && settings.workdir.is_none(),
+            "--image and --workdir need --sandbox container, e2b or daytona"
+        );
+    }
+    ensure!(
+        settings.workdir.as_ref().is_none_or(|folder| folder.starts_with('/') && folder.len() > 1),
+        "--workdir must be an absolute path below /"
+    );
+    for path in &mut settings.mount {
+        *path = path.canonicalize().with_context(|| format!("cannot use --mount {}", path.display()))?;
+    }
+    Ok(settings)
+}
+
+/// The variables that `--env` asks for. Values that look like credentials leave `settings`, which get stored.
+pub fn take_variables(settings: &mut Settings) -> Result<Vec<(String, String)>> {
+    let mut variables: Vec<(String, String)> = Vec::new();
+    let mut kept = Vec::new();
+    // The last mention of a name wins.
+    for entry in std::mem::take(&mut settings.env).into_iter().rev() {
+        let (name, given) = entry.split_once('=').map_or((&*entry, None), |(name, value)| (name, Some(value)));
+        let is_name = !name.starts_with(|c: char| c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        ensure!(is_name && !name.is_empty(), "--env takes NAME or NAME=VALUE, with a name of letters, digits and _");
+        if variables.iter().any(|(known, _)| known == name) {
+            continue;
+        }
+        let value = given.map(String::from).or_else(|| std::env::var(name).ok());
+        let value = value
+            .with_context(|| format!("--env {name}: that variable is not set. Set it, or give --env {name}=VALUE"))?;
+        let holds_credential = secrets::is_host_credential(name) || secrets::redact(&value) != value;
+        ensure!(
+            !holds_credential,
+            "--env {name} would hand one of the host's own credentials to the model's commands. Use a separate one"
+        );
+        kept.insert(0, if is_sensitive(name, &value) { name.to_owned() } else { entry.clone() });
+        variables.push((name.to_owned(), value));
+    }
+    for (_, value) in variables.iter().filter(|(name, value)| is_sensitive(name, value)) {
+        Secret::new(value);
+    }
+    settings.env = kept;
+    Ok(variables)
+}
+
+fn is_sensitive(name: &str, value: &str) -> bool {
+    let name = name.to_uppercase();
+    ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"].iter().any(|word| name.contains(word))
+        || url::Url::parse(value).is_ok_and(|url| url.password().is_some())
+}

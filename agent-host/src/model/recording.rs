@@ -1,0 +1,74 @@
+//! The model's side of an earlier run, played back from its journal.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::path::Path;
+
+use anyhow::Result;
+use shared_schema::event::{Kind, Purpose, Speaker};
+use shared_schema::{Reply, RunState, Tokens};
+
+use super::Attempt;
+use super::failure::{Failure, Remedy};
+use super::stream::Usage;
+use crate::store::read_journal;
+
+enum Line {
+    Model(Purpose, Box<Reply>, Tokens),
+    User(String),
+}
+
+pub struct Recording {
+    /// How the recorded run stood at its end.
+    pub state: RunState,
+    lines: RefCell<VecDeque<Line>>,
+}
+
+impl Recording {
+    pub fn read(journal: &Path) -> Result<Self> {
+        let (mut state, mut lines, mut open_turn) = (RunState::default(), VecDeque::new(), None);
+        read_journal(journal, |event| {
+            state.apply(event);
+            match &event.kind {
+                // A turn that a kill cut short changed nothing, so a turn counts only once it is finished.
+                Kind::ModelReplied { purpose: Purpose::Agent, reply, tokens, .. } => {
+                    open_turn = Some(Line::Model(Purpose::Agent, reply.clone(), *tokens));
+                }
+                Kind::Checkpointed { .. } | Kind::TurnFinished { .. } => lines.extend(open_turn.take()),
+                Kind::ModelReplied { purpose, reply, tokens, .. } => {
+                    lines.push_back(Line::Model(*purpose, reply.clone(), *tokens))
+                }
+                Kind::Message { from: Speaker::User, text } if state.user_messages.len() > 1 => {
+                    lines.push_back(Line::User(text.clone()))
+                }
+                _ => {}
+            }
+        })?;
+        Ok(Self { state, lines: lines.into() })
+    }
+
+    pub fn has_next_turn(&self) -> bool {
+        self.lines.borrow().iter().any(|line| matches!(line, Line::Model(Purpose::Agent, ..)))
+    }
+
+    /// What the user said before the next recorded turn.
+    pub fn next_message(&self) -> Option<String> {
+        let mut lines = self.lines.borrow_mut();
+        let mut before_turn = lines.iter().take_while(|line| !matches!(line, Line::Model(Purpose::Agent, ..)));
+        let position = before_turn.position(|line| matches!(line, Line::User(_)))?;
+        match lines.drain(..=position).next_back()? {
+            Line::User(text) => Some(text),
+            Line::Model(..) => None,
+        }
+    }
+
+    pub fn next(&self, wanted: Purpose) -> Attempt {
+        let mut lines = self.lines.borrow_mut();
+        let position = lines.iter().position(|line| matches!(line, Line::Model(purpose, ..) if *purpose == wanted));
+        if let Some(Line::Model(_, reply, tokens)) = position.and_then(|position| lines.remove(position)) {
+            return Attempt { reply: Ok(*reply), usage: Some(Usage { tokens, cost: None }) };
+        }
+        let message = "the recording has no more replies".into();
+        Attempt { reply: Err(Failure { message, remedy: Remedy::GiveUp, may_be_billed: false }), usage: None }
+    }
+}

@@ -1,0 +1,59 @@
+//! Git objects on their way into a sandbox, and back.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Repo, checkpoint_ref};
+
+/// What tools leave behind in any project, whether or not its `.gitignore` says so.
+const USUAL_LITTER: &str = "/.agent/runs/\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\nnode_modules/\n";
+
+impl Repo {
+    /// Writes a pack and its index into `folder`. It holds `commit` with no history, or what `commit` adds to `since`.
+    pub async fn pack(&self, commit: &str, since: Option<&str>, folder: &Path) -> Result<Vec<PathBuf>> {
+        // With an object folder of its own, git keeps its temporary files out of the user's repository.
+        let objects = tempfile::tempdir_in(folder)?.keep();
+        fs::create_dir(objects.join("info"))?;
+        fs::write(objects.join("info/alternates"), self.git_path("objects").await?.as_os_str().as_encoded_bytes())?;
+        let revisions = match since {
+            Some(since) => format!("{commit}\n^{since}\n"),
+            None => format!("--shallow {commit}\n{commit}\n"),
+        };
+        let git =
+            self.git(&["pack-objects", "--quiet", "--revs", "--window=0", "--compression=1"]).arg(objects.join("pack"));
+        let names = git.env("GIT_OBJECT_DIRECTORY", &objects).input(revisions).text().await;
+        let names = names.context("cannot read all files of the commit. In a partial clone, fetch them first")?;
+        Ok(names
+            .lines()
+            .flat_map(|name| ["pack", "idx"].map(|kind| objects.join(format!("pack-{name}.{kind}"))))
+            .collect())
+    }
+
+    /// Takes in a sandbox's pack. Git checks every object, and refuses trees that hold `.git` and the like.
+    pub async fn import(&self, pack: fs::File, commit: &str, id: &str) -> Result<()> {
+        ensure!(
+            commit.len() == 40 && commit.bytes().all(|byte| byte.is_ascii_hexdigit()),
+            "the sandbox named no commit"
+        );
+        self.git(&["unpack-objects", "-q", "--strict"]).input_file(pack).text().await?;
+        self.keep(id, commit).await
+    }
+
+    pub async fn keep(&self, id: &str, commit: &str) -> Result<()> {
+        self.git(&["update-ref", &checkpoint_ref(id), &format!("{commit}^{{commit}}")]).text().await.map(drop)
+    }
+
+    /// Ignore patterns that are not in the commit: the user's own, and those for the usual litter.
+    pub async fn excludes(&self, has_cargo_manifest: bool) -> Result<String> {
+        let (named, local) =
+            tokio::join!(self.git(&["config", "--path", "core.excludesFile"]).text(), self.git_path("info/exclude"));
+        let global = named.ok().map(PathBuf::from).or_else(|| Some(dirs::config_dir()?.join("git/ignore")));
+        let mut patterns = format!("{USUAL_LITTER}{}", if has_cargo_manifest { "/target/\n" } else { "" });
+        for bytes in global.into_iter().chain([local?]).filter_map(|path| fs::read(path).ok()) {
+            patterns += &format!("{}\n", crate::text::decode(&bytes));
+        }
+        Ok(patterns)
+    }
+}

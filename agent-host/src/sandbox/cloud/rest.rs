@@ -1,0 +1,92 @@
+//! Requests to a vendor, retried on passing failures. Every request sent through here is safe to repeat.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use reqwest::RequestBuilder;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+use url::Url;
+
+use crate::{http, secrets};
+
+const ATTEMPTS: u32 = 5;
+const MAX_WAIT: Duration = Duration::from_mins(1);
+/// Long enough to upload a large repository.
+const REQUEST_TIME: Duration = Duration::from_mins(15);
+
+pub struct Answer {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Answer {
+    pub fn json(&self) -> Value {
+        http::json_or_text(&self.body)
+    }
+
+    pub fn ok(self) -> Result<Self> {
+        if !(200..300).contains(&self.status) {
+            let body = self.json();
+            let hint = if self.status == 401 { ". Check the vendor's API key" } else { "" };
+            bail!(
+                "the vendor answered {}: {}{hint}",
+                self.status,
+                body["message"].as_str().map_or(body.to_string(), String::from)
+            );
+        }
+        Ok(self)
+    }
+
+    /// For a deletion, whose object may be gone already.
+    pub fn ok_or_gone(self) -> Result<()> {
+        if self.status == 404 { Ok(()) } else { self.ok().map(drop) }
+    }
+}
+
+/// The URL in `variable`, else `default`, and a client for it.
+pub fn connect(variable: &str, default: &str) -> Result<(Url, reqwest::Client)> {
+    let url = http::parse_url(&secrets::variable(variable).unwrap_or(default.into()), variable)?;
+    let client = http::builder(&url).timeout(REQUEST_TIME).build()?;
+    Ok((url, client))
+}
+
+pub async fn send(request: impl Fn() -> RequestBuilder) -> Result<Answer> {
+    let mut failures = 0;
+    loop {
+        let answer = async {
+            let response = request().send().await?;
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            anyhow::Ok(Answer { status, headers, body: http::body(response).await? })
+        };
+        let answer = answer.await;
+        failures += 1;
+        if failures == ATTEMPTS || answer.as_ref().is_ok_and(|answer| !is_passing(answer)) {
+            return answer.context("cannot reach the vendor");
+        }
+        let asked = answer.ok().and_then(|answer| http::retry_after(&answer.headers));
+        tokio::time::sleep(asked.unwrap_or(http::backoff(failures)).min(MAX_WAIT)).await;
+    }
+}
+
+fn is_passing(answer: &Answer) -> bool {
+    let says = |words| String::from_utf8_lossy(&answer.body).contains(words);
+    match http::header(&answer.headers, "should-retry") {
+        Some(advice) => advice == "true",
+        // A full quota and a vanished sandbox share their status with passing failures.
+        None => matches!(answer.status, 429 | 502..=504) && !says("LIMIT_EXCEEDED") && !says("was not found"),
+    }
+}
+
+pub fn file_form(content: &[u8]) -> reqwest::multipart::Form {
+    reqwest::multipart::Form::new().part("file", reqwest::multipart::Part::bytes(content.to_vec()).file_name("upload"))
+}
+
+pub fn text(reply: &Value, key: &str) -> Result<String> {
+    reply[key].as_str().map(String::from).with_context(|| format!("the vendor's reply has no `{key}`"))
+}
+
+pub fn as_object(variables: &[(String, String)]) -> Value {
+    variables.iter().cloned().collect()
+}

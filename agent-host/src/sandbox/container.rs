@@ -1,0 +1,242 @@
+//! `--sandbox container`: Docker or Podman. The container goes away when the host's pipe to it closes.
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use rustix::fs::{FileType, Mode, OFlags};
+use shared_schema::Transport;
+use shared_schema::tools::TOKEN_VARIABLE;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::binary::STATIC_HINT;
+use super::folder::Folder;
+use super::process::{ServerProcess, new_token, over_socket};
+use super::{Layout, Leftover, Sandbox, Spec, Vendor, file_name, image_prelude, owner_label};
+use crate::mcp::Endpoint;
+use crate::{secrets, text};
+
+const MAX_PROCESSES: &str = "4096";
+const DEFAULT_MEMORY: &str = "8g";
+const SERVER: &str = "/agent/mcp-tools-server";
+const SOCKET: &str = "/agent/socket/mcp.sock";
+const OWNER_LABEL: &str = "agent-host.owner";
+
+#[derive(Clone)]
+pub struct Engine(PathBuf);
+
+impl Engine {
+    pub fn find() -> Result<Self> {
+        let names = secrets::variable("AGENT_HOST_CONTAINER_ENGINE")
+            .map_or(vec!["docker".into(), "podman".into()], |name| vec![name]);
+        let found = names.iter().find_map(|name| which::which(name).ok());
+        found.map(Self).with_context(|| format!("--sandbox container needs {} on PATH", names.join(" or ")))
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.0);
+        secrets::withhold(&mut command).args(args).process_group(0);
+        command
+    }
+
+    async fn run(&self, args: &[&str], input: Stdio) -> Result<String> {
+        let mut command = self.command(args);
+        let child = command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let output = child.wait_with_output().await?;
+        let complaint = text::last_lines(&String::from_utf8_lossy(&output.stderr), 6);
+        ensure!(output.status.success(), "{} {} failed: {complaint}", file_name(&self.0), args[0]);
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+}
+
+#[async_trait]
+impl Vendor for Engine {
+    async fn leftovers(&self, owner: &str) -> Result<Vec<Leftover>> {
+        let filter = format!("label={OWNER_LABEL}={owner}");
+        let names = self.run(&["ps", "--all", "--filter", &filter, "--format", "{{.Names}}"], Stdio::null()).await?;
+        let leftover = |name: &str| {
+            Some(Leftover { id: name.into(), run_id: name.strip_prefix("agent-host-")?.rsplit_once('-')?.0.into() })
+        };
+        Ok(names.lines().filter_map(leftover).collect())
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        self.run(&["rm", "--force", name], Stdio::null()).await.map(drop)
+    }
+}
+
+pub struct Container {
+    spec: Spec,
+    engine: Engine,
+    image: String,
+    name: String,
+    layout: Layout,
+    is_online: bool,
+    keeper: Option<Child>,
+    server: ServerProcess,
+    /// The socket as it was when the server made it, whatever takes its name later.
+    socket: Option<OwnedFd>,
+    folder: Folder,
+}
+
+impl Container {
+    pub fn new(spec: Spec) -> Result<Self> {
+        let image = spec.settings.image.clone().filter(|image| !image.starts_with('-'));
+        let image = image.context("--sandbox container needs --image, or a devcontainer.json that names an image")?;
+        let layout = Layout {
+            root: "/workspace/repo".into(),
+            scratch: "/tmp".into(),
+            state: "/agent/state".into(),
+            is_prepared: false,
+        };
+        Ok(Self {
+            name: format!("agent-host-{}-{:08x}", spec.run_id, fastrand::u32(..)),
+            engine: Engine::find()?,
+            folder: Folder::new()?,
+            spec,
+            image,
+            layout,
+            is_online: true,
+            keeper: None,
+            server: ServerProcess::default(),
+            socket: None,
+        })
+    }
+
+    async fn shell(&self, script: &str, input: Stdio) -> Result<String> {
+        self.engine.run(&["exec", "-i", &self.name, "sh", "-c", script], input).await
+    }
+
+    async fn start(&mut self) -> Result<()> {
+        let memory = secrets::variable("AGENT_HOST_CONTAINER_MEMORY").unwrap_or(DEFAULT_MEMORY.into());
+        let label = format!("{OWNER_LABEL}={}", owner_label(&self.spec.checkout));
+        let mut command = self.engine.command(&["run", "-i", "--rm", "--name", &self.name, "--label", &label]);
+        command.args(["--user", "0", "--network", "bridge", "--memory", &memory, "--pids-limit", MAX_PROCESSES]);
+        command.args(["--security-opt", "no-new-privileges", "--cap-drop", "NET_RAW"]);
+        if self.spec.settings.transport == Transport::Http {
+            command.arg(format!("--volume={}:/agent/socket:z", self.folder.make("socket")?.display()));
+        }
+        command.args(self.spec.settings.mount.iter().map(|path| format!("--volume={0}:{0}:ro", path.display())));
+        command.args(["--entrypoint", "sh", &self.image, "-c", "echo up; while read -r _; do :; done"]);
+        let errors = self.folder.path.join("engine.log");
+        let keeper = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(&errors)?).spawn()?;
+        let output = self.keeper.insert(keeper).stdout.take().context("the container has no pipes")?;
+        let line = BufReader::new(output).lines().next_line().await?;
+        let complaint = || text::last_lines(&text::read_file(&errors).unwrap_or_default(), 6);
+        ensure!(
+            line.as_deref() == Some("up"),
+            "cannot start a container from `{}`, which needs `sh`: {}",
+            self.image,
+            complaint()
+        );
+        Ok(())
+    }
+
+    async fn disconnect(&self) -> Result<()> {
+        let names = "{{range $name, $_ := .NetworkSettings.Networks}}{{$name}} {{end}}";
+        for network in
+            self.engine.run(&["inspect", "--format", names, &self.name], Stdio::null()).await?.split_whitespace()
+        {
+            self.engine.run(&["network", "disconnect", network, &self.name], Stdio::null()).await?;
+        }
+        let routes = self.shell("cat /proc/net/route", Stdio::null()).await?;
+        ensure!(
+            routes.lines().count() <= 1,
+            "the container's network could not be switched off. Pass --network to accept that"
+        );
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Sandbox for Container {
+    async fn create(&mut self) -> Result<Layout> {
+        self.start().await?;
+        let facts = self.shell("uname -m; if [ -e .git ]; then pwd; fi", Stdio::null()).await?;
+        let mut facts = facts.lines();
+        self.spec.server.check_machine(facts.next().unwrap_or_default())?;
+        let prepared = self.spec.settings.workdir.as_deref().or(facts.next().filter(|folder| *folder != "/"));
+        if let Some(folder) = prepared {
+            (self.layout.root, self.layout.is_prepared) = (folder.into(), true);
+        }
+        let script = format!(
+            "mkdir -p {} {} /tmp && cat > {SERVER} && chmod 755 {SERVER}",
+            text::quote(&self.layout.root),
+            self.layout.state
+        );
+        self.shell(&script, File::open(&self.spec.server.path)?.into()).await?;
+        Ok(self.layout.clone())
+    }
+
+    async fn upload(&mut self, file: &Path) -> Result<()> {
+        let target = text::quote(&format!("{}/{}", self.layout.state, file_name(file)));
+        self.shell(&format!("cat > {target}"), File::open(file)?.into()).await.map(drop)
+    }
+
+    async fn serve(&mut self, online: bool) -> Result<Endpoint> {
+        self.server.stop().await;
+        if self.is_online && !online {
+            self.disconnect().await?;
+            self.is_online = false;
+        }
+        let is_http = self.spec.settings.transport == Transport::Http;
+        let mut command = self.engine.command(&["exec", "-i"]);
+        // Values go in a private file: arguments are public, and the engine's own PATH or HOME must not change.
+        let variables = self.folder.path.join("variables");
+        let mut lines = String::new();
+        for (name, value) in &self.spec.variables {
+            if value.contains('\n') {
+                command.args(["--env", name]).env(name, value);
+            } else {
+                lines += &format!("{name}={value}\n");
+            }
+        }
+        std::fs::write(&variables, lines)?;
+        command.arg("--env-file").arg(variables).args(["--env", TOKEN_VARIABLE].iter().filter(|_| is_http));
+        command.args([&self.name, "sh", "-c", &format!("{}; exec {SERVER} \"$@\"", image_prelude()), "sh"]);
+        command.args(self.spec.server_arguments(&self.layout, is_http.then_some(&format!("unix:{SOCKET}"))));
+        if !is_http {
+            return self.server.start_stdio(command).await;
+        }
+        let token = new_token();
+        self.server.start_http(command, &token).await?;
+        // The container's root need not be the host's user. The folder above keeps everyone else out.
+        self.shell(&format!("chmod 666 {SOCKET}"), Stdio::null()).await?;
+        let socket = rustix::fs::open(
+            self.folder.path.join("socket/mcp.sock"),
+            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        );
+        let socket = self
+            .socket
+            .insert(socket.context("the engine shares no folders with this machine. Use --transport stdio")?);
+        ensure!(
+            FileType::from_raw_mode(rustix::fs::fstat(&*socket)?.st_mode).is_socket(),
+            "the server's socket was replaced"
+        );
+        over_socket(format!("/proc/self/fd/{}", socket.as_raw_fd()).into(), token)
+    }
+
+    async fn complaint(&mut self) -> String {
+        let said = self.server.stop().await;
+        if said.contains("not found") || said.contains("shared libraries") {
+            format!("{said}\n{STATIC_HINT}")
+        } else {
+            said
+        }
+    }
+
+    async fn remove(&mut self) -> Result<()> {
+        self.server.stop().await;
+        let Some(mut keeper) = self.keeper.take() else { return Ok(()) };
+        if tokio::time::timeout(std::time::Duration::from_secs(10), keeper.wait()).await.is_err() {
+            keeper.kill().await?;
+            self.engine.delete(&self.name).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! A private folder in the user's cache that lives as long as one sandbox.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+
+use crate::store::try_lock;
+
+pub struct Folder {
+    pub path: PathBuf,
+    /// Holds the folder's lock, by which a live folder is told from one that a kill left.
+    handle: File,
+}
+
+fn parent() -> Result<PathBuf> {
+    Ok(crate::config::cache_folder()?.join("sandboxes"))
+}
+
+impl Folder {
+    pub fn new() -> Result<Self> {
+        let parent = parent()?;
+        let make = || {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&parent)?;
+            // A sweep must not find the new folder before it is locked.
+            let no_sweep = File::create(parent.with_extension("lock"))?;
+            no_sweep.lock_shared()?;
+            let path = tempfile::Builder::new().prefix("").tempdir_in(&parent)?.keep().canonicalize()?;
+            let handle = File::open(&path)?;
+            handle.lock()?;
+            std::io::Result::Ok(Self { path, handle })
+        };
+        make().with_context(|| format!("cannot write in {}. Free some space, or set XDG_CACHE_HOME", parent.display()))
+    }
+
+    pub fn make(&self, name: &str) -> Result<PathBuf> {
+        let path = self.path.join(name);
+        fs::create_dir_all(&path).with_context(|| format!("cannot make {}", path.display()))?;
+        Ok(path)
+    }
+
+    /// A way to `name` that fits a socket address, which holds 107 bytes.
+    pub fn short_path(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.handle.as_raw_fd()).into()
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        remove(&self.path);
+    }
+}
+
+pub fn remove(path: &Path) {
+    if fs::remove_dir_all(path).is_err() {
+        // Go's module cache, for one, is read-only.
+        let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(path).stderr(Stdio::null()).status();
+        let _ = fs::remove_dir_all(path);
+    }
+}
+
+/// Removes the folders of sandboxes whose host was killed, and returns how many there were.
+pub fn sweep() -> Result<usize> {
+    let parent = parent()?;
+    let Ok(Some(no_new_folders)) = try_lock(&parent.with_extension("lock")) else { return Ok(0) };
+    let claim = |entry: fs::DirEntry| {
+        File::open(entry.path()).ok().filter(|folder| folder.try_lock().is_ok()).zip(Some(entry.path()))
+    };
+    let dead: Vec<_> = fs::read_dir(&parent).into_iter().flatten().flatten().filter_map(claim).collect();
+    drop(no_new_folders);
+    for (_, path) in &dead {
+        remove(path);
+    }
+    Ok(dead.len())
+}

@@ -1,0 +1,191 @@
+//! `--sandbox local`: bubblewrap, with read-only toolchains, a private home and no network.
+
+mod downloads;
+mod packages;
+mod toolchains;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use tokio::process::Command;
+
+use self::downloads::Downloads;
+use self::toolchains::Toolchains;
+use super::folder::Folder;
+use super::process::ServerProcess;
+use super::{Layout, NO_STALE_BYTECODE, Sandbox, Spec, VENV_VARIABLE, file_name};
+use crate::mcp::Endpoint;
+
+const HOME: &str = "/home/agent";
+const SERVER: &str = "/agent/mcp-tools-server";
+const SHARED_MEMORY_BYTES: &str = "268435456";
+/// `--as-pid-1` closes the moment at the start in which `--die-with-parent` does not yet hold.
+const ISOLATION: &str = "--unshare-all --unshare-user --die-with-parent --new-session --as-pid-1 --cap-drop ALL \
+                         --hostname sandbox --proc /proc --dev /dev";
+/// The starts of the names in `/etc` that tools need. The rest stays hidden, since root could read all of it.
+const ETC_NAMES: [&str; 16] = [
+    "alternatives",
+    "ld.so.",
+    "passwd",
+    "group",
+    "nsswitch.conf",
+    "hosts",
+    "localtime",
+    "os-release",
+    "protocols",
+    "services",
+    "mime.types",
+    "java",
+    "python3",
+    "fonts",
+    "crypto-policies",
+    "ca-certificates",
+];
+const ETC_PATHS: [&str; 6] = [
+    "/etc/ssl/certs",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/openssl.cnf",
+    "/etc/pki/tls/certs",
+    "/etc/pki/tls/cert.pem",
+    "/etc/pki/ca-trust",
+];
+const NAMESPACE_HINT: &str = "This system restricts user namespaces. On Ubuntu 24.04 and later, allow them with `sudo sysctl \
+     kernel.apparmor_restrict_unprivileged_userns=0` or an AppArmor profile for bwrap. Otherwise use --sandbox container, \
+     or --sandbox none where this machine is itself a sandbox";
+
+pub struct Local {
+    spec: Spec,
+    bwrap: PathBuf,
+    layout: Layout,
+    toolchains: Toolchains,
+    /// Present only until set-up ends.
+    downloads: Option<Downloads>,
+    server: ServerProcess,
+    folder: Folder,
+}
+
+impl Local {
+    pub fn new(spec: Spec) -> Result<Self> {
+        let bwrap = which::which("bwrap").ok();
+        let bwrap = bwrap.context(
+            "the local sandbox needs bubblewrap. Install it (apt install bubblewrap), or choose another --sandbox",
+        )?;
+        let layout = Layout {
+            root: "/workspace/repo".into(),
+            scratch: "/tmp".into(),
+            state: "/agent/state".into(),
+            is_prepared: false,
+        };
+        let toolchains = Toolchains::find(&spec.checkout);
+        Ok(Self {
+            spec,
+            bwrap,
+            layout,
+            toolchains,
+            downloads: None,
+            server: ServerProcess::default(),
+            folder: Folder::new()?,
+        })
+    }
+
+    fn command(&self, online: bool) -> Command {
+        // Set on bwrap itself, since what it is told to set or clear stays readable in `/proc`.
+        let mut command = Command::new(&self.bwrap);
+        command.env_clear().envs(self.toolchains.variables.clone()).envs([
+            NO_STALE_BYTECODE,
+            ("HOME", HOME),
+            ("LANG", "C.UTF-8"),
+        ]);
+        command.env(VENV_VARIABLE, format!("{HOME}/.venv"));
+        command.env("PATH", format!("{HOME}/.venv/bin:{HOME}/.local/bin:{HOME}/.cargo/bin:{}", self.toolchains.path));
+        let network = if online { packages::variables() } else { packages::offline_variables() };
+        command.envs(network.iter().cloned()).envs(self.spec.variables.clone());
+
+        command.args(ISOLATION.split_whitespace()).args(["--size", SHARED_MEMORY_BYTES, "--tmpfs", "/dev/shm"]);
+        for (name, inside) in [("work", "/workspace"), ("home", HOME), ("tmp", "/tmp"), ("state", &self.layout.state)] {
+            command.arg("--bind").arg(self.folder.path.join(name)).arg(inside);
+        }
+        for (cache, name) in self.downloads.iter().flat_map(Downloads::folders) {
+            command.arg("--bind").arg(cache).arg(format!("{HOME}/{name}"));
+        }
+        let mut visible = system_paths(&mut command);
+        if online {
+            command.arg("--share-net");
+            visible.push("/etc/resolv.conf".into());
+            visible.extend(packages::named_files(&network));
+        }
+        for path in self.toolchains.folders.iter().chain(&self.spec.settings.mount) {
+            visible.push(path.clone());
+        }
+        visible.sort();
+        visible.dedup_by(|inner, outer| inner.starts_with(outer));
+        for path in visible {
+            command.arg("--ro-bind-try").arg(&path).arg(&path);
+        }
+        command.arg("--ro-bind").arg(&self.spec.server.path).arg(SERVER);
+        command.args(["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/workspace", "--", SERVER]);
+        command
+    }
+}
+
+/// The system's folders. Those that are links, as `/bin` often is, are made again by `command`.
+fn system_paths(command: &mut Command) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> = ETC_PATHS.map(PathBuf::from).into();
+    for folder in ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"] {
+        match std::fs::read_link(folder) {
+            Ok(target) => drop(command.arg("--symlink").arg(target).arg(folder)),
+            Err(_) => paths.push(folder.into()),
+        }
+    }
+    if rustix::process::geteuid().is_root() {
+        paths.push("/proc/sys".into());
+    }
+    let is_needed = |path: &PathBuf| ETC_NAMES.iter().any(|start| file_name(path).starts_with(start));
+    paths.extend(std::fs::read_dir("/etc").into_iter().flatten().flatten().map(|entry| entry.path()).filter(is_needed));
+    paths
+}
+
+#[async_trait(?Send)]
+impl Sandbox for Local {
+    async fn create(&mut self) -> Result<Layout> {
+        for name in ["work/repo", "home", "tmp", "state"] {
+            self.folder.make(name)?;
+        }
+        if let Some(sources) = packages::cargo_sources() {
+            // Cargo looks for settings in every folder above the project.
+            std::fs::write(self.folder.make("work/.cargo")?.join("config.toml"), sources)?;
+        }
+        self.downloads = Downloads::claim(&self.spec.checkout)?;
+        Ok(self.layout.clone())
+    }
+
+    async fn upload(&mut self, file: &Path) -> Result<()> {
+        // The folder is a mount point, which no command can replace, and a rename follows no link.
+        std::fs::rename(file, self.folder.path.join("state").join(file_name(file))).context("cannot move a file in")
+    }
+
+    async fn serve(&mut self, online: bool) -> Result<Endpoint> {
+        self.server.start(self.command(online), &self.spec, &self.layout, &self.folder).await
+    }
+
+    async fn complaint(&mut self) -> String {
+        let said = self.server.stop().await;
+        let is_restricted =
+            ["namespace", "uid map", "RTM_NEWADDR", "Operation not permitted"].iter().any(|sign| said.contains(sign));
+        if is_restricted { format!("{said}\n{NAMESPACE_HINT}") } else { said }
+    }
+
+    async fn end_setup(&mut self) -> Result<()> {
+        self.server.stop().await;
+        match self.downloads.take() {
+            Some(downloads) => downloads.copy_to(&self.folder.path.join("home")).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn remove(&mut self) -> Result<()> {
+        self.server.stop().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! Finds the compilers and interpreters that the user keeps outside `/usr`, to show them read-only.
+
+use std::path::{Path, PathBuf};
+
+use crate::secrets::variable;
+
+const PROGRAMS: [&str; 22] = [
+    "cargo", "python3", "node", "npm", "pnpm", "yarn", "bun", "deno", "uv", "go", "java", "mvn", "gradle", "ruby",
+    "php", "dotnet", "swift", "zig", "cmake", "make", "cc", "git",
+];
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Stores in which a program's libraries lie beside its own folder.
+const STORES: [&str; 2] = ["/nix/store", "/home/linuxbrew/.linuxbrew"];
+const VERSION_VARIABLES: [&str; 5] = ["RUSTUP_TOOLCHAIN", "PYENV_VERSION", "RBENV_VERSION", "JAVA_HOME", "TZ"];
+
+pub struct Toolchains {
+    pub folders: Vec<PathBuf>,
+    pub path: String,
+    pub variables: Vec<(&'static str, String)>,
+}
+
+impl Toolchains {
+    pub fn find(checkout: &Path) -> Self {
+        let home = dirs::home_dir().unwrap_or_default();
+        let (mut folders, mut on_path) = (Vec::new(), Vec::new());
+        for program in PROGRAMS.iter().filter_map(|name| which::which(name).ok()?.canonicalize().ok()) {
+            let Some(folder) = program.parent().filter(|_| !program.starts_with(checkout)) else { continue };
+            let is_listed = SYSTEM_PATH.split(':').any(|system| folder == Path::new(system));
+            if !is_listed && !on_path.contains(&folder.display().to_string()) && !program.starts_with("/usr/share") {
+                on_path.push(folder.display().to_string());
+            }
+            if !is_listed && !program.starts_with("/usr") {
+                folders.push(installation(&program, &home, checkout));
+            }
+        }
+        let mut variables: Vec<_> =
+            VERSION_VARIABLES.into_iter().filter_map(|name| Some((name, variable(name)?))).collect();
+        let rustup = variable("RUSTUP_HOME").map_or(home.join(".rustup"), PathBuf::from);
+        if rustup.is_dir() {
+            variables.extend([("RUSTUP_HOME", rustup.display().to_string()), ("RUSTUP_AUTO_INSTALL", "0".into())]);
+            folders.push(rustup);
+        }
+        on_path.push(SYSTEM_PATH.into());
+        Self { folders, path: on_path.join(":"), variables }
+    }
+}
+
+/// The least that `program` needs to run. Never a folder that also holds the user's own files or logins.
+fn installation(program: &Path, home: &Path, checkout: &Path) -> PathBuf {
+    if let Some(store) = STORES.iter().find(|store| program.starts_with(store)) {
+        return store.into();
+    }
+    let folder = program.parent().unwrap_or(program);
+    let prefix = folder.parent().filter(|_| folder.ends_with("bin") || folder.ends_with("shims")).unwrap_or(folder);
+    let is_personal = |path: &Path| {
+        home.starts_with(path) || checkout.starts_with(path) || path == home.join(".local") || path == Path::new("/tmp")
+    };
+    // Cargo keeps registry tokens beside its `bin`.
+    let is_cargo_home = folder.join("rustup").exists();
+    let candidates = [Some(prefix).filter(|_| !is_cargo_home), Some(folder).filter(|_| is_cargo_home)];
+    candidates.into_iter().flatten().find(|path| !is_personal(path)).unwrap_or(program).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_toolchain_never_brings_the_home_or_the_checkout_with_it() {
+        let shown = |program: &str| installation(Path::new(program), Path::new("/home/u"), Path::new("/srv/code/app"));
+        assert_eq!(shown("/home/u/.nvm/versions/node/v22/bin/node"), Path::new("/home/u/.nvm/versions/node/v22"));
+        assert_eq!(shown("/home/u/.pyenv/shims/python3"), Path::new("/home/u/.pyenv"));
+        for alone in ["/home/u/bin/uv", "/home/u/.local/bin/uv", "/srv/code/bin/go"] {
+            assert_eq!(shown(alone), Path::new(alone));
+        }
+    }
+}

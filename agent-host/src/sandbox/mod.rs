@@ -1,0 +1,127 @@
+//! The places where the tool server can run. Each only takes files in and starts the server; the rest is MCP.
+
+mod bare;
+mod binary;
+pub mod cloud;
+pub mod container;
+pub mod folder;
+mod local;
+mod process;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use async_trait::async_trait;
+use shared_schema::{SandboxKind, Settings};
+
+pub use binary::ServerBinary;
+
+use crate::mcp::Endpoint;
+
+/// Names the Python environment that set-up may make. Its programs come first on `PATH`.
+pub const VENV_VARIABLE: &str = "AGENT_HOST_VENV";
+/// Python takes a cached module for current when size and second agree, which a quick edit defeats.
+const NO_STALE_BYTECODE: (&str, &str) = ("PYTHONDONTWRITEBYTECODE", "1");
+
+#[derive(Clone)]
+pub struct Spec {
+    pub run_id: String,
+    /// The user's checkout.
+    pub checkout: PathBuf,
+    pub settings: Settings,
+    pub server: ServerBinary,
+    pub variables: Vec<(String, String)>,
+    /// The server's cap, where it is not the default.
+    pub max_result_tokens: Option<u32>,
+}
+
+/// Paths as the server sees them.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub root: String,
+    pub scratch: String,
+    /// Holds the private repository, and takes the uploads.
+    pub state: String,
+    /// Whether `root` came with the image, dependencies and all.
+    pub is_prepared: bool,
+}
+
+#[async_trait(?Send)]
+pub trait Sandbox {
+    /// Makes the sandbox. `remove` is called even if this fails or is dropped halfway.
+    async fn create(&mut self) -> Result<Layout>;
+
+    /// Moves `file` into the state folder.
+    async fn upload(&mut self, file: &Path) -> Result<()>;
+
+    /// Starts the server, ending the previous one and every process under it. Once offline, always offline.
+    async fn serve(&mut self, online: bool) -> Result<Endpoint>;
+
+    /// What the server or its launcher said before it died, with the remedy if one is known.
+    async fn complaint(&mut self) -> String;
+
+    /// Called between set-up and the model's first command, with the server stopped or about to be replaced.
+    async fn end_setup(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn remove(&mut self) -> Result<()>;
+}
+
+/// Checks that the back end can be used, and makes nothing yet.
+pub fn choose(spec: &Spec) -> Result<Box<dyn Sandbox>> {
+    let spec = spec.clone();
+    Ok(match spec.settings.sandbox {
+        SandboxKind::Local => Box::new(local::Local::new(spec)?),
+        SandboxKind::Container => Box::new(container::Container::new(spec)?),
+        SandboxKind::E2b | SandboxKind::Daytona => Box::new(cloud::Cloud::new(spec)?),
+        SandboxKind::None => Box::new(bare::Bare::new(spec)?),
+    })
+}
+
+impl Spec {
+    /// The server's arguments. `listen` is `None` for stdio.
+    fn server_arguments(&self, layout: &Layout, listen: Option<&str>) -> Vec<String> {
+        let mut arguments = listen.map_or(vec!["stdio"], |address| vec!["http", "--listen", address]);
+        arguments.extend(["--root", &layout.root, "--scratch", &layout.scratch]);
+        if !self.settings.in_place {
+            arguments.extend(["--hosted", &layout.state]);
+        }
+        let cap = self.max_result_tokens.map(|tokens| format!("--max-result-tokens={tokens}"));
+        arguments.into_iter().map(String::from).chain(cap).collect()
+    }
+}
+
+/// Marks containers and cloud sandboxes as those of one checkout on one machine, for `agent-host clean`.
+pub fn owner_label(checkout: &Path) -> String {
+    let machine = rustix::system::uname();
+    crate::text::digest([machine.nodename().to_bytes(), checkout.as_os_str().as_encoded_bytes()].concat(), 16)
+}
+
+/// A container or cloud sandbox that exists now.
+pub struct Leftover {
+    pub id: String,
+    pub run_id: String,
+}
+
+/// Whoever keeps sandboxes that can outlive their host.
+#[async_trait]
+pub trait Vendor: Send + Sync {
+    async fn leftovers(&self, owner: &str) -> Result<Vec<Leftover>>;
+    async fn delete(&self, id: &str) -> Result<()>;
+}
+
+/// Where the local sandbox keeps the downloads of a checkout's set-up.
+pub fn downloads_folder(checkout: &Path) -> Result<PathBuf> {
+    Ok(crate::config::cache_folder()?.join("downloads").join(owner_label(checkout)))
+}
+
+/// For a shell in an image: the variables that `local` sets directly.
+fn image_prelude() -> String {
+    let (name, value) = NO_STALE_BYTECODE;
+    format!(r#"export {VENV_VARIABLE}="$HOME/.venv" PATH="$HOME/.venv/bin:$PATH" {name}={value}"#)
+}
+
+fn file_name(file: &Path) -> String {
+    file.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,134 @@
+//! The credentials that the host holds: a type that cannot print itself, and the means to keep them in.
+
+use std::sync::{LazyLock, PoisonError, RwLock};
+
+use serde_json::Value;
+
+const REDACTED: &str = "[redacted]";
+/// Shorter values are placeholders such as `EMPTY` or `ollama`, and redacting them would garble ordinary text.
+const MIN_SECRET_BYTES: usize = 10;
+const VARIABLES: [&str; 11] = [
+    "OPENROUTER_API_KEY",
+    "AGENT_HOST_API_KEY",
+    "AGENT_HOST_GITHUB_APP_KEY",
+    "AGENT_HOST_GITHUB_TOKEN",
+    "GH_TOKEN",
+    "GITHUB_TOKEN",
+    "E2B_API_KEY",
+    "DAYTONA_API_KEY",
+    "LANGFUSE_PUBLIC_KEY",
+    "LANGFUSE_SECRET_KEY",
+    shared_schema::tools::TOKEN_VARIABLE,
+];
+const HEADER_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"];
+
+/// Every secret that this process has seen, longest first.
+static KNOWN: LazyLock<RwLock<Vec<String>>> = LazyLock::new(RwLock::default);
+
+#[derive(Clone)]
+pub struct Secret(String);
+
+impl Secret {
+    /// From now on [`redact`] hides `value`.
+    pub fn new(value: impl Into<String>) -> Self {
+        let value: String = value.into();
+        let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
+        // A private key may be quoted a line at a time.
+        for part in value.lines().map(str::trim).filter(|part| part.len() >= MIN_SECRET_BYTES) {
+            if !part.starts_with("-----") && !known.iter().any(|known| known == part) {
+                known.push(part.to_owned());
+            }
+        }
+        known.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        Self(value)
+    }
+
+    /// A value that travels beside credentials, and need not be hidden.
+    pub fn public(value: &str) -> Self {
+        Self(value.into())
+    }
+
+    pub fn from_env(name: &str) -> Option<Self> {
+        variable(name).map(Self::new)
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+/// An environment variable that is set and not blank.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// Learns every credential in the environment, used or not, and closes the environment to other processes.
+pub fn guard_process() {
+    for name in VARIABLES {
+        Secret::from_env(name);
+    }
+    for headers in HEADER_VARIABLES.into_iter().filter_map(variable) {
+        for (_, value) in headers.split(',').filter_map(|header| header.split_once('=')) {
+            Secret::new(value.replace("%20", " ").rsplit(' ').next().unwrap_or_default());
+        }
+    }
+    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+}
+
+/// Whether a child process must not get this variable: by its name, or because it holds a known secret.
+pub fn is_withheld(name: &str, value: &str) -> bool {
+    VARIABLES.contains(&name) || name.starts_with("OTEL_") || redact(value) != value
+}
+
+/// Takes the host's credentials out of the environment that `command` inherits.
+pub fn withhold(command: &mut tokio::process::Command) -> &mut tokio::process::Command {
+    for (name, value) in std::env::vars_os() {
+        if is_withheld(&name.to_string_lossy(), &value.to_string_lossy()) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+pub fn is_host_credential(name: &str) -> bool {
+    VARIABLES.contains(&name) || HEADER_VARIABLES.contains(&name)
+}
+
+pub fn redact(text: &str) -> String {
+    let known = KNOWN.read().unwrap_or_else(PoisonError::into_inner);
+    known
+        .iter()
+        .filter(|secret| text.contains(*secret))
+        .fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED))
+}
+
+/// For a diff, whose files may be in any encoding. A secret is ASCII, so it never spans an invalid byte.
+pub fn redact_bytes(bytes: &[u8]) -> Vec<u8> {
+    bytes.utf8_chunks().flat_map(|chunk| [redact(chunk.valid()).as_bytes(), chunk.invalid()].concat()).collect()
+}
+
+/// Redacts every string in `value`. True if any changed.
+pub fn redact_json(value: &mut Value) -> bool {
+    match value {
+        Value::String(text) => {
+            let clean = redact(text);
+            std::mem::replace(text, clean) != *text
+        }
+        Value::Array(items) => items.iter_mut().fold(false, |changed, item| redact_json(item) | changed),
+        Value::Object(fields) => fields.values_mut().fold(false, |changed, field| redact_json(field) | changed),
+        _ => false,
+    }
+}
+
+/// `url` without `user:password@`. The password becomes a known secret.
+pub fn without_login(url: &str) -> String {
+    let Some(mut parsed) = url::Url::parse(url).ok().filter(|url| url.scheme().starts_with("http")) else {
+        return url.to_owned();
+    };
+    if parsed.username().is_empty() && parsed.password().is_none() {
+        return url.to_owned();
+    }
+    Secret::new(parsed.password().unwrap_or(parsed.username()));
+    let _ = (parsed.set_username(""), parsed.set_password(None));
+    parsed.into()
+}

@@ -1,0 +1,116 @@
+//! The terminal interface. It runs on a thread of its own, reads events, and sends back only typed text and Ctrl-C.
+
+mod screen;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self as input, DisableBracketedPaste, EnableBracketedPaste};
+use ratatui::crossterm::execute;
+use shared_schema::RunState;
+use shared_schema::event::{Event, Kind};
+
+use self::screen::{Command, Screen};
+use crate::output;
+use crate::recorder::Reader;
+use crate::stop::{Ending, Stop};
+
+const FRAME_TIME: Duration = Duration::from_millis(50);
+
+pub struct Tui {
+    /// Dropping the sender ends the thread.
+    running: Option<(Sender<Event>, JoinHandle<()>)>,
+    /// Printed again at the end, as the screen that showed them is gone by then.
+    warnings: Vec<String>,
+}
+
+impl Tui {
+    pub fn start(stop: Stop, typed: Sender<String>) -> std::io::Result<Self> {
+        // This also restores the terminal before a panic's message is printed.
+        let terminal = ratatui::try_init()?;
+        let (events, inbox) = mpsc::channel();
+        let thread = std::thread::spawn(move || {
+            let _restore = Restore;
+            let _ = execute!(std::io::stdout(), EnableBracketedPaste);
+            if let Err(error) = show(terminal, &inbox, &stop, &typed) {
+                tracing::warn!(%error, "the terminal is gone");
+            }
+        });
+        Ok(Self { running: Some((events, thread)), warnings: Vec::new() })
+    }
+
+    fn close(&mut self) {
+        if let Some((events, thread)) = self.running.take() {
+            drop(events);
+            let _ = thread.join();
+        }
+    }
+}
+
+struct Restore;
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        let _ = execute!(std::io::stdout(), DisableBracketedPaste, ratatui::crossterm::cursor::Show);
+        let _ = ratatui::try_restore();
+    }
+}
+
+impl Drop for Tui {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Reader for Tui {
+    fn read(&mut self, event: &Event, state: &RunState) {
+        self.recall(event, state);
+        match &event.kind {
+            Kind::Warning { text } => self.warnings.push(format!("warning: {text}\n")),
+            Kind::RunFinished(result) => {
+                self.close();
+                output::say(&format!("{}{}", self.warnings.concat(), output::report(state, result)));
+            }
+            _ => {}
+        }
+    }
+
+    fn recall(&mut self, event: &Event, _: &RunState) {
+        if let Some((events, _)) = &self.running {
+            let _ = events.send(event.clone());
+        }
+    }
+}
+
+fn show(
+    mut terminal: DefaultTerminal,
+    events: &Receiver<Event>,
+    stop: &Stop,
+    typed: &Sender<String>,
+) -> std::io::Result<()> {
+    let mut screen = Screen::new(crate::secrets::variable("NO_COLOR").is_none());
+    loop {
+        loop {
+            match events.try_recv() {
+                Ok(event) => screen.apply(&event),
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return Ok(()),
+            }
+        }
+        screen.is_stopping = stop.check().is_err();
+        terminal.draw(|frame| view::draw(frame, &mut screen, jiff::Timestamp::now()))?;
+        let mut wait = FRAME_TIME;
+        while input::poll(std::mem::take(&mut wait))? {
+            match screen.handle(input::read()?) {
+                Some(Command::Interrupt) => stop.request(Ending::interrupted()),
+                Some(Command::Send(text)) => drop(typed.send(text)),
+                None => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! The event stream: the journal's format, `--json`'s output, and the only thing that front ends read.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::tools::ResultMeta;
+use crate::{Limits, Reply, Settings, Todo, Tokens, Usd};
+
+/// The version of the journal, of `state.json` and of the trace bundle.
+pub const SCHEMA_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    #[serde(flatten)]
+    pub kind: Kind,
+    /// The event's line in the journal, from 1.
+    pub seq: u64,
+    pub time: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Kind {
+    RunStarted(Box<Start>),
+    RunResumed {
+        settings: Box<Settings>,
+    },
+    StepStarted {
+        step: Step,
+        detail: String,
+    },
+    StepFinished {
+        step: Step,
+        ok: bool,
+    },
+    Note {
+        text: String,
+    },
+    Warning {
+        text: String,
+    },
+    /// The limits in force, shrunk to the model's window.
+    BudgetSet {
+        limits: Limits,
+    },
+    SystemPrompt {
+        text: String,
+    },
+    Message {
+        from: Speaker,
+        text: String,
+    },
+    /// The reservation counts as spent until a `model_replied` or `model_failed` settles it.
+    ModelRequested {
+        purpose: Purpose,
+        model: String,
+        max_tokens: u64,
+        reserved_usd: Usd,
+    },
+    ModelFailed {
+        error: String,
+        tokens: Tokens,
+        cost_usd: Usd,
+        retry_in_ms: Option<u64>,
+    },
+    ModelReplied {
+        purpose: Purpose,
+        reply: Box<Reply>,
+        tokens: Tokens,
+        cost_usd: Usd,
+    },
+    ToolStarted {
+        call_id: String,
+        name: String,
+        arguments: Value,
+    },
+    ToolBlocked(Blocked),
+    ToolFinished {
+        purpose: Purpose,
+        call_id: String,
+        #[serde(flatten)]
+        result: ToolResult,
+    },
+    PlanUpdated {
+        plan: Vec<Todo>,
+    },
+    Checkpointed {
+        commit: String,
+        left_out: Vec<String>,
+    },
+    /// Everything up to here survives a kill.
+    TurnFinished {
+        turn: u64,
+        asks_to_finish: bool,
+    },
+    HookFinished {
+        event: String,
+        hook: String,
+        duration_ms: u64,
+        blocked: bool,
+    },
+    /// `block` replaces all but the last `kept` messages.
+    Compacted {
+        summary: String,
+        block: String,
+        kept: usize,
+    },
+    Reviewed {
+        approved: bool,
+        comments: String,
+        /// The checkpoint that the reviewer read.
+        commit: String,
+    },
+    Checked(Check),
+    Delivered(Delivery),
+    Published {
+        pr_url: Option<String>,
+    },
+    RunFinished(Box<RunResult>),
+    /// Text as it streams. Never journalled.
+    ModelDelta {
+        text: String,
+    },
+    /// The last line of a running command. Never journalled.
+    Progress {
+        text: String,
+    },
+}
+
+impl Kind {
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::ModelDelta { .. } | Self::Progress { .. })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Start {
+    pub schema_version: u32,
+    pub id: String,
+    pub task: String,
+    /// Absent only under `--in-place`, outside git.
+    pub base_commit: Option<String>,
+    pub base_branch: Option<String>,
+    /// The subfolder that the work is about; empty for the whole repository.
+    pub scope: String,
+    /// Whether the model's replies come from a bundle.
+    pub replay: bool,
+    pub settings: Settings,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Sandbox,
+    Setup,
+    Compaction,
+    Review,
+    Verify,
+    Publish,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Speaker {
+    User,
+    Host,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Agent,
+    Summary,
+    Review,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolResult {
+    pub text: String,
+    pub is_error: bool,
+    pub meta: ResultMeta,
+}
+
+impl ToolResult {
+    pub fn error(text: impl Into<String>) -> Self {
+        Self { text: text.into(), is_error: true, meta: ResultMeta::default() }
+    }
+
+    /// Not an error, and not a command that exited with one.
+    pub fn succeeded(&self) -> bool {
+        !self.is_error && self.meta.exit_code.unwrap_or(0) == 0
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Blocked {
+    pub call_id: String,
+    pub call: String,
+    pub hook: String,
+    pub reason: String,
+}
+
+/// One run of the verify command.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub command: String,
+    pub passed: bool,
+    /// The git tree that it ran on. Absent under `--in-place`.
+    pub tree: Option<String>,
+    pub output: String,
+    /// Looked into only after a failure.
+    pub fails_on_base: Option<bool>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub branch: String,
+    pub commit: String,
+    pub title: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FileChange {
+    pub path: String,
+    /// Both counts are 0 for a binary file.
+    pub added: u64,
+    pub removed: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunResult {
+    pub schema_version: u32,
+    pub id: String,
+    pub outcome: Outcome,
+    pub reason: String,
+    pub summary: String,
+    pub verified: Verified,
+    pub branch: Option<String>,
+    pub pr_url: Option<String>,
+    pub turns: u64,
+    pub tokens: Tokens,
+    pub cost_usd: Usd,
+    pub trace_bundle: Option<PathBuf>,
+    pub fails_on_base: Option<bool>,
+    pub changes: Vec<FileChange>,
+    pub changed_tests: Vec<String>,
+    pub blocked: Vec<Blocked>,
+    pub left_out: Vec<String>,
+    /// The steps of the plan that are not done.
+    pub remaining: Vec<String>,
+    /// The command that continues the run, or retries its publishing.
+    pub next_command: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    Error,
+    Failed,
+    Limit,
+    PublishFailed,
+    Cancelled,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verified {
+    Passed,
+    Failed,
+    Unchecked,
+}
