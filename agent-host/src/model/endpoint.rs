@@ -37,17 +37,7 @@ impl Endpoint {
         let mut url = http::parse_url(settings.base_url.as_deref().unwrap_or(OPENROUTER_URL), "--base-url")?;
         let path = url.path().trim_end_matches("/chat/completions").to_owned();
         url.set_path(&path);
-        let is_openrouter = url.scheme() == "https" && url.host_str() == Some("openrouter.ai");
-        let variable = if is_openrouter { "OPENROUTER_API_KEY" } else { "AGENT_HOST_API_KEY" };
-        let key = Secret::from_env(variable);
-        ensure!(
-            key.is_some() || !is_openrouter,
-            "OPENROUTER_API_KEY is not set. Set it, or name another endpoint with --base-url"
-        );
-        ensure!(
-            key.iter().all(|key| key.expose().bytes().all(|byte| byte.is_ascii_graphic())),
-            "{variable} holds a space or a character that no key has. Copy it again"
-        );
+        let key = key_for(&url, Secret::from_env)?;
         let stall_timeout = Duration::from_millis(settings.limits.stall_timeout_ms);
         Ok(Self { client: http::builder(&url).build()?, url, is_router: false, key, stall_timeout })
     }
@@ -141,5 +131,36 @@ impl Endpoint {
         }
         body["messages"] = json!(request.prompt.messages);
         body
+    }
+}
+
+/// Each key goes to its own kind of endpoint alone.
+fn key_for(url: &Url, read: impl Fn(&str) -> Option<Secret>) -> Result<Option<Secret>> {
+    let is_openrouter = url.scheme() == "https" && url.host_str() == Some("openrouter.ai");
+    let variable = if is_openrouter { "OPENROUTER_API_KEY" } else { "AGENT_HOST_API_KEY" };
+    let key = read(variable);
+    ensure!(
+        key.is_some() || !is_openrouter,
+        "OPENROUTER_API_KEY is not set. Set it, or name another endpoint with --base-url"
+    );
+    let is_plain = key.iter().all(|key| key.expose().bytes().all(|byte| byte.is_ascii_graphic()));
+    ensure!(is_plain, "{variable} holds a space or a character that no key has. Copy it again");
+    Ok(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn openrouters_key_goes_nowhere_else_and_its_absence_is_named() {
+        let chosen = |url: &str| key_for(&url.parse().unwrap(), |name| Some(Secret::public(name))).unwrap().unwrap();
+        assert_eq!(chosen(OPENROUTER_URL).expose(), "OPENROUTER_API_KEY");
+        for other in ["http://openrouter.ai/api/v1", "https://openrouter.ai.example.invalid/v1", "http://127.0.0.1/v1"]
+        {
+            assert_eq!(chosen(other).expose(), "AGENT_HOST_API_KEY");
+        }
+        let missing = key_for(&OPENROUTER_URL.parse().unwrap(), |_| None).err().unwrap();
+        assert!(missing.to_string().starts_with("OPENROUTER_API_KEY is not set"));
     }
 }

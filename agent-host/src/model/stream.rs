@@ -159,7 +159,7 @@ impl Assembler {
     }
 }
 
-fn usage(usage: &Value) -> Option<Usage> {
+pub fn usage(usage: &Value) -> Option<Usage> {
     let count = |value: &Value| value.as_u64().unwrap_or(0);
     let money = |value: &Value| Usd::try_from(value.as_f64()?).ok();
     let tokens = Tokens {

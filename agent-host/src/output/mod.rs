@@ -16,7 +16,7 @@ use crate::agent::action::{PLAN_TOOL, caption};
 use crate::recorder::Reader;
 use crate::secrets::{redact, variable};
 use crate::stop::Stop;
-use crate::text::printable;
+use crate::text::{one_line, printable};
 
 /// The TUI on a terminal, else lines.
 pub fn front_end(json: bool, stop: &Stop, typed: Sender<String>) -> Box<dyn Reader> {
@@ -67,13 +67,9 @@ impl Reader for Plain {
     fn read(&mut self, event: &Event, state: &RunState) {
         match &event.kind {
             Kind::ModelReplied { reply, purpose, .. } if *purpose == shared_schema::event::Purpose::Agent => {
-                // The last words come again in the report.
-                let text = if reply.calls.is_empty() {
-                    reply.text.trim().lines().next().unwrap_or_default()
-                } else {
-                    reply.text.trim()
-                };
-                say(format!("turn {} ({}) {}", state.turns, state.cost_usd, text.replace('\n', "\n  ")).trim_end());
+                // The last words come whole in the report.
+                let opening = one_line(reply.text.trim().split("\n\n").next().unwrap_or_default(), 600);
+                say(format!("turn {} ({}) {opening}", state.turns, state.cost_usd).trim_end());
             }
             Kind::ToolStarted { call_id, name, arguments } => {
                 self.calls.push((call_id.clone(), caption(name, arguments)))

@@ -74,9 +74,14 @@ impl Repo {
         Ok(counts.split('\0').filter_map(change).collect())
     }
 
-    /// The files of `from` that `to` changes or deletes, one a line.
-    pub async fn rewritten_files(&self, from: &str, to: &str) -> Result<String> {
-        self.git(&["diff-tree", "-r", "--name-only", "--no-renames", "--diff-filter=a", from, to]).text().await
+    /// The files that `to` adds to `from`, and those that it changes or deletes.
+    pub async fn added_and_rewritten(&self, from: &str, to: &str) -> Result<(Vec<String>, Vec<String>)> {
+        let names = async |filter| {
+            let names =
+                self.git(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", filter, from, to]).text().await?;
+            anyhow::Ok(names.split_terminator('\0').map(String::from).collect())
+        };
+        Ok((names("--diff-filter=A").await?, names("--diff-filter=a").await?))
     }
 
     /// The user's name and address, or the program's where git has none.

@@ -1,11 +1,13 @@
 //! Runs the verify command on the very tree that would be delivered.
 
 use anyhow::Result;
-use shared_schema::event::{Check, Kind, Step};
+use shared_schema::event::{Check, Kind, Step, ToolResult};
 
 use crate::agent::Agent;
 use crate::recorder::Emit;
+use crate::repo::Repo;
 use crate::stop::Flow;
+use crate::text::quote;
 use crate::workspace::{self, Source};
 
 /// A command that rewrites files, as a formatter does, gets this many runs to leave them alone.
@@ -61,29 +63,8 @@ impl Verifier {
         let strays = agent.workspace.remove_strays().await?;
         agent.checkpoint().await?;
         let (workspace, recorder) = (&agent.workspace, &agent.recorder);
-        let (mut tip, mut round) = (recorder.state().tip().unwrap_or(&base).to_owned(), 1);
-        let mut result = loop {
-            let mut result = workspace.shell(command, &scope, recorder).await?;
-            let after = workspace.checkpoint(&tip).await?;
-            let rewritten =
-                if after.commit == tip { String::new() } else { repo.rewritten_files(&tip, &after.commit).await? };
-            if rewritten.is_empty() || !result.succeeded() || round == MAX_ROUNDS {
-                if after.commit != tip {
-                    // What the command itself left behind is not part of the work.
-                    repo.keep(&recorder.folder.id, &tip).await?;
-                    workspace.switch_to(&tip).await?;
-                }
-                if result.succeeded() && !rewritten.is_empty() {
-                    result.is_error = true;
-                    result.text += &format!(
-                        "\nThe command exits 0 but rewrites files on every run, so no one tree has passed it:\n{rewritten}"
-                    );
-                }
-                break result;
-            }
-            recorder.emit(Kind::Checkpointed { commit: after.commit.clone(), left_out: after.left_out });
-            (tip, round) = (after.commit, round + 1);
-        };
+        let mut result = settle(agent, &repo, command).await?;
+        let tip = recorder.state().tip().unwrap_or(&base).to_owned();
         let (tree, passed) = (repo.tree(&tip).await?, result.succeeded());
         if !passed && !strays.is_empty() {
             let names = shared_schema::clip(&strays.join(", "), 1000);
@@ -91,7 +72,7 @@ impl Verifier {
                 "\nThese ignored paths would not be delivered, so they were removed before the check: {names}"
             );
         }
-        if !passed && self.fails_on_base.is_none() {
+        if result.meta.exit_code != Some(0) && self.fails_on_base.is_none() {
             self.fails_on_base = Some(
                 tree == repo.tree(&base).await? || {
                     workspace.switch_to(&base).await?;
@@ -104,6 +85,39 @@ impl Verifier {
         }
         let fails_on_base = self.fails_on_base.filter(|_| !passed);
         Ok(Check { command: command.into(), passed, tree: Some(tree), output: result.text, fails_on_base })
+    }
+}
+
+/// Runs `command` until it leaves the files alone. What it rewrites joins the work; what it adds, such as a report, does not.
+async fn settle(agent: &Agent, repo: &Repo, command: &str) -> Result<ToolResult> {
+    let (workspace, recorder, mut round) = (&agent.workspace, &agent.recorder, 1);
+    let first = recorder.state().tip().unwrap_or_default().to_owned();
+    loop {
+        let tip = recorder.state().tip().unwrap_or_default().to_owned();
+        let mut result = workspace.shell(command, &workspace.recipe.scope, recorder).await?;
+        let after = workspace.checkpoint(&tip).await?.commit;
+        if after == tip {
+            return Ok(result);
+        }
+        repo.keep(&recorder.folder.id, &tip).await?;
+        let (added, rewritten) = repo.added_and_rewritten(&tip, &after).await?;
+        if rewritten.is_empty() || !result.succeeded() || round == MAX_ROUNDS {
+            let never_settles = result.succeeded() && !rewritten.is_empty();
+            workspace.switch_to(if never_settles { &first } else { &tip }).await?;
+            if never_settles {
+                agent.checkpoint().await?;
+                let names = shared_schema::clip(&rewritten.join(", "), 1000);
+                result.is_error = true;
+                result.text += &format!(
+                    "\nThe command exits 0 but rewrites files on every run, so no one tree has passed it: {names}"
+                );
+            }
+            return Ok(result);
+        }
+        let added: Vec<String> = added.iter().map(|path| quote(path)).collect();
+        workspace.shell(&format!("rm -f -- {}", added.join(" ")), "", recorder).await?;
+        agent.checkpoint().await?;
+        round += 1;
     }
 }
 

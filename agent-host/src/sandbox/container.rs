@@ -27,7 +27,7 @@ const SOCKET: &str = "/agent/socket/mcp.sock";
 const OWNER_LABEL: &str = "agent-host.owner";
 
 #[derive(Clone)]
-pub struct Engine(PathBuf);
+pub struct Engine(pub PathBuf);
 
 impl Engine {
     pub fn find() -> Result<Self> {

@@ -188,18 +188,19 @@ fn budget_line(screen: &Screen) -> Line<'static> {
     let spent = state.cost_usd - state.reserved_usd;
     Line::from(vec![
         gauge(format!("turn {}/{}", state.turns, limits.max_turns), state.turns as f64, limits.max_turns as f64),
-        format!(" · tokens {} in, {} out · ", short(state.tokens.input), short(state.tokens.output)).into(),
-        gauge(
-            format!("context {}/{}", short(screen.context_tokens), short(limits.max_context)),
-            screen.context_tokens as f64,
-            limits.compact_at as f64,
-        ),
         " · ".into(),
         gauge(
             format!("{spent}/{}", limits.max_cost),
             spent.dollars(),
             limits.max_cost.dollars().max(f64::MIN_POSITIVE),
         ),
+        " · ".into(),
+        gauge(
+            format!("context {}/{}", short(screen.context_tokens), short(limits.max_context)),
+            screen.context_tokens as f64,
+            limits.compact_at as f64,
+        ),
+        format!(" · tokens {} in, {} out", short(state.tokens.input), short(state.tokens.output)).into(),
     ])
 }
 

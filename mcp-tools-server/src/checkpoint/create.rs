@@ -57,14 +57,14 @@ pub fn create(root: &Path, state: &Path, spec: &Spec) -> Result<()> {
     // Written by hand, since libgit2 adds a worktree only where no folder exists, and an image may bring its own.
     fs::create_dir_all(&admin)?;
     fs::write(admin.join("HEAD"), format!("ref: {branch}\n"))?;
+    // libgit2 looks for this file beside the worktree's HEAD, and git in the common folder.
+    fs::copy(path.join("shallow"), admin.join("shallow"))?;
     fs::write(admin.join("commondir"), "../..\n")?;
     fs::write(admin.join("gitdir"), format!("{}\n", root.join(".git").display()))?;
     // An image's own history may hold the answer to the task.
     remove(&root.join(".git"))?;
     fs::write(root.join(".git"), format!("gitdir: {}\n", admin.display()))?;
-    Repository::open(&admin)?
-        .checkout_head(Some(CheckoutBuilder::new().force()))
-        .context("cannot check out the base commit")?;
+    check_out(&Repository::open(&admin)?).context("cannot check out the base commit")?;
     // The copy keeps the time of the original, by which git knows the files that it must read again.
     fs::copy(admin.join("index"), state.join(INDEX_FILE))?;
     fs::File::open(state.join(INDEX_FILE))?.set_modified(fs::metadata(admin.join("index"))?.modified()?)?;
@@ -73,4 +73,12 @@ pub fn create(root: &Path, state: &Path, spec: &Spec) -> Result<()> {
         tar::Archive::new(copies).unpack(root).context("cannot unpack the --copy files")?;
     }
     Ok(())
+}
+
+/// Like git, this does not hash again what it unpacks: the host has just made the pack, and zlib checks each object.
+fn check_out(repo: &Repository) -> Result<(), git2::Error> {
+    git2::opts::strict_hash_verification(false);
+    let result = repo.checkout_head(Some(CheckoutBuilder::new().force()));
+    git2::opts::strict_hash_verification(true);
+    result
 }

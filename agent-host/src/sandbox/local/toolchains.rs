@@ -23,13 +23,21 @@ impl Toolchains {
     pub fn find(checkout: &Path) -> Self {
         let home = dirs::home_dir().unwrap_or_default();
         let (mut folders, mut on_path) = (Vec::new(), Vec::new());
-        for program in PROGRAMS.iter().filter_map(|name| which::which(name).ok()?.canonicalize().ok()) {
-            let Some(folder) = program.parent().filter(|_| !program.starts_with(checkout)) else { continue };
-            let is_listed = SYSTEM_PATH.split(':').any(|system| folder == Path::new(system));
-            if !is_listed && !on_path.contains(&folder.display().to_string()) && !program.starts_with("/usr/share") {
-                on_path.push(folder.display().to_string());
-            }
-            if !is_listed && !program.starts_with("/usr") {
+        let is_system = |folder: &Path| SYSTEM_PATH.split(':').any(|system| folder == Path::new(system));
+        for (name, found) in PROGRAMS.iter().filter_map(|name| Some((name, which::which(name).ok()?))) {
+            let Some(program) = found.canonicalize().ok().filter(|program| !program.starts_with(checkout)) else {
+                continue;
+            };
+            // Where a link leads to a folder that has the same name for it, the link's own folder is not needed.
+            let is_way = |folder: &&Path| folder.join(name).canonicalize().is_ok_and(|target| target == program);
+            let folder = [program.parent(), found.parent()]
+                .into_iter()
+                .flatten()
+                .find(is_way)
+                .filter(|folder| !is_system(folder));
+            on_path
+                .extend(folder.map(|folder| folder.display().to_string()).filter(|folder| !on_path.contains(folder)));
+            if !program.starts_with("/usr") && !program.parent().is_some_and(is_system) {
                 folders.push(installation(&program, &home, checkout));
             }
         }

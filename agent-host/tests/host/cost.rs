@@ -1,0 +1,113 @@
+//! The limits on dollars, turns, tokens and time.
+
+use std::sync::{Arc, Mutex};
+
+use crate::support::*;
+
+#[test]
+fn the_dollar_limit_is_never_passed() {
+    for seed in 0..24 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (input, output, limit) = (random.f64() * 2e-5, random.f64() * 1e-4, 0.05 + random.f64() * 0.9);
+        let [input, output] = [input, output].map(|rate| (rate * 1e9).round() / 1e9);
+        let pricing = json!({ "prompt": input.to_string(), "completion": output.to_string(), "input_cache_write": (input * 2.0).to_string() });
+        let (billed, mut last) = (Arc::new(Mutex::new(0.0)), (0, 0));
+        let ledger = billed.clone();
+        let model = Endpoint::listing(json!([{ "id": MODEL, "pricing": pricing }]), move |request| {
+            // The meanest honest provider: up to a token for each new byte, all at the dearest rate.
+            let bytes = (request["messages"].to_string().len() + request["tools"].to_string().len()) as u64 - 200;
+            let (known_tokens, known_bytes) = if bytes > last.1
+                && request["tools"].is_array()
+                && !news(request).contains("prior-state")
+                && messages(request)[1]["content"].as_str().unwrap().starts_with("Do")
+            {
+                last
+            } else {
+                (0, 0)
+            };
+            let prompt = known_tokens + (bytes - known_bytes) * random.u64(1..=10) / 11;
+            let completion = request["max_tokens"].as_u64().unwrap() / [1, 8, 50][random.usize(..3)];
+            let cost = prompt as f64 * input * 2.0 + completion as f64 * output;
+            let step = match random.u8(..12) {
+                0 => return error(429, "slow down"),
+                1 => Step::Broken,
+                2 => say("text")
+                    .and("run_shell", json!({ "command": "true" }))
+                    .with(|reply| reply.usage = Some(Value::Null)),
+                kind => {
+                    let details = json!({ "cache_write_tokens": prompt });
+                    let usage = json!({ "prompt_tokens": prompt, "completion_tokens": completion, "prompt_tokens_details": details, "cost": (kind > 6).then_some(cost) });
+                    last = if request["tools"].is_array() { (prompt, bytes) } else { last };
+                    shell(&format!("seq {}", random.u32(..900))).with(|reply| reply.usage = Some(usage))
+                }
+            };
+            *ledger.lock().unwrap() += cost;
+            step
+        });
+        let ran = World::new()
+            .run(&model, &["--max-cost", &limit.to_string(), "--max-turn-tokens", "4000", "--compact-at", "12000"]);
+        let billed = *billed.lock().unwrap();
+        assert!(
+            billed <= ran.cost() + 1e-6 && ran.cost() <= limit + 1e-9,
+            "seed {seed}: billed {billed}, counted {}, limit {limit}",
+            ran.cost()
+        );
+        ran.ends("limit");
+    }
+}
+
+#[test]
+fn malformed_replies_at_a_price_that_was_not_listed_are_counted() {
+    let dear = call("run_shell", json!("{oops"))
+        .with(|reply| reply.usage = Some(json!({ "prompt_tokens": 10, "completion_tokens": 1, "cost": 1.0 })));
+    let model = Endpoint::answering(move |_| dear.clone());
+    assert_eq!((World::new().run(&model, &["--max-cost", "2.50"]).ends("limit").cost(), model.count()), (2.0, 2));
+}
+
+#[test]
+fn cache_reads_and_writes_are_priced_at_their_own_rates() {
+    let usage = json!({ "prompt_tokens": 10_000, "completion_tokens": 100, "prompt_tokens_details": { "cached_tokens": 6000, "cache_write_tokens": 3000 } });
+    let result = World::new()
+        .run(&Endpoint::script([say("Done.").with(|reply| reply.usage = Some(usage))]), &[])
+        .ends("done")
+        .result();
+    assert_eq!((&result["cost_usd"], &result["tokens"]["cached"]), (&json!(0.0117), &json!(6000)));
+}
+
+#[test]
+fn at_a_limit_the_user_gets_the_work_what_is_left_and_the_command() {
+    let world = World::new();
+    let first = write("b.txt", "half\n").and("todo_write", plan(&[("First half", "done"), ("Second half", "pending")]));
+    let model = Endpoint::script([first, say("Add the second half\n\nAll there.")]);
+    let ran = world.run(&model, &["--max-turns", "1", "--verify", "test -f b.txt"]).ends("limit");
+    assert_eq!(
+        (world.delivered(&ran, "b.txt"), &ran.result()["remaining"], ran.text("verified")),
+        ("half".into(), &json!(["Second half"]), "passed".into())
+    );
+
+    world.resume(&model, &[]).ends("limit");
+    assert_eq!(model.count(), 1, "limits count the whole run");
+    let command = shlex::split(&ran.text("next_command")).unwrap();
+    let words: Vec<&str> = command[1..].iter().map(String::as_str).chain(["--json", "--base-url"]).collect();
+    assert_eq!(world.host(&[&words[..], &[&model.url()]].concat()).ends("done").result()["turns"], 2);
+}
+
+#[test]
+fn one_turn_adds_only_so_many_tokens() {
+    let read = json!({ "command": "seq 1500" });
+    let model = Endpoint::script([
+        call("run_shell", read.clone()).and("run_shell", read).and("run_shell", json!({ "command": "echo short" })),
+        say("Done."),
+    ]);
+    World::new().run(&model, &["--max-turn-tokens", "3000"]).ends("done");
+    let told = model.told(1);
+    assert_eq!((told.matches("\n700\n").count(), told.matches("past their limit").count()), (1, 1));
+    assert_has(&told, "short");
+    assert_eq!(model.requests()[0]["max_tokens"], 3000);
+}
+
+#[test]
+fn the_time_limit_ends_a_stalled_run() {
+    let ran = World::new().run(&Endpoint::answering(|_| Step::Stall), &["--max-time", "1s"]).ends("limit");
+    assert_has(&ran.text("next_command"), "--max-time");
+}

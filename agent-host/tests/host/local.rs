@@ -1,0 +1,153 @@
+//! The local sandbox with real projects and real kinds of repository.
+
+use std::os::unix::process::CommandExt;
+
+use crate::support::*;
+
+fn output_of(world: &World, command: &str, flags: &[&str]) -> String {
+    let model = Endpoint::script([shell(command), say("Done.")]);
+    world.run(&model, flags).ends("done");
+    model.told(1)
+}
+
+#[test]
+fn the_model_sees_the_commit_and_nothing_else() {
+    let world = World::new();
+    world.commit(&[("b.txt", "")]);
+    world.write("../canary", "private");
+    let home = std::env::var("HOME").unwrap();
+    let command = format!(
+        "ls -A; git log --oneline | wc -l; cat {} 2>&1 | grep -c 'No such'; ls -A {home} 2>/dev/null | grep -c 'bashrc\\|ssh\\|gitconfig'",
+        world.path("canary")
+    );
+    assert_eq!(output_of(&world, &format!("{command}; true"), &[]), "Exit code 0\n.git\na.txt\nb.txt\n1\n1\n0");
+}
+
+#[test]
+fn env_copy_and_mount_bring_things_in_and_stay_out_of_the_result() {
+    let mut world = World::new();
+    world.set("PROJECT_TOKEN", "project-canary-55aa77");
+    world.write("private/settings", "copied");
+    world.write("../data/set", "mounted");
+    let command = format!(
+        "cat private/settings {}; echo \" $PROJECT_TOKEN $MODE\"; git add -Af; git commit -qm all; touch new",
+        world.path("data/set")
+    );
+    let model = Endpoint::script([shell(&command), say("Done.")]);
+    let ran = world
+        .run(&model, &["--env", "PROJECT_TOKEN", "--env", "MODE=ci", "--copy", "private", "--mount", "../data"])
+        .ends("done");
+    assert_has(&model.told(1), "copiedmounted [redacted] ci");
+    assert_eq!(world.git(&["log", "--format=", "--name-only", &format!("main..{}", ran.text("branch"))]), "new");
+}
+
+#[test]
+fn downloads_reach_the_next_run_and_the_models_writes_do_not() {
+    let (world, setup) = (World::new(), ["--setup", "mkdir -p ~/.cache; echo download >> ~/.cache/log"]);
+    let spoil = "cat ~/.cache/log; echo poison >> ~/.cache/log";
+    assert_eq!(output_of(&world, spoil, &["--no-guard", setup[0], setup[1]]), "Exit code 0\ndownload");
+    assert_eq!(output_of(&world, "cat ~/.cache/log", &setup), "Exit code 0\ndownload\ndownload");
+}
+
+#[test]
+fn shallow_partial_and_sparse_clones_and_linked_worktrees_work() {
+    let world = World::with_files(&[("deep/x.txt", "deep\n")]);
+    world.commit(&[("a.txt", "one\n")]);
+    world.git(&["config", "uploadpack.allowFilter", "true"]);
+    let url = format!("file://{}", world.repo.display());
+    world.git(&["clone", "-q", "--depth=1", &url, "../shallow"]);
+    world.git(&["clone", "-q", "--filter=blob:none", "--sparse", &url, "../partial"]);
+    world.git(&["worktree", "add", "-q", "../linked"]);
+    for clone in ["../shallow", "../partial", "../linked"] {
+        let model = Endpoint::script([shell("cat a.txt >> deep/x.txt"), say("Done.")]);
+        let ran = world.host(&["run", clone, "task", "--json", "--base-url", &model.url()]).ends("done");
+        assert_eq!(
+            world.git(&["-C", clone, "show", &format!("{}:deep/x.txt", ran.text("branch"))]),
+            "deep\none",
+            "{clone}"
+        );
+    }
+}
+
+#[test]
+fn a_submodule_is_refused_until_it_is_copied() {
+    let (world, library) = (World::new(), World::with_files(&[("lib.txt", "library\n")]));
+    world.git(&[
+        "-c",
+        "protocol.file.allow=always",
+        "submodule",
+        "add",
+        "-q",
+        library.repo.to_str().unwrap(),
+        "vendor",
+    ]);
+    world.commit(&[]);
+    world.run(&Endpoint::script([]), &[]).is_refused(&["submodule `vendor`", "--copy vendor"]);
+    let ran = world
+        .run(
+            &Endpoint::script([shell("cp vendor/lib.txt seen"), say("Done.")]),
+            &["--copy", "vendor", "--verify", "cat vendor/lib.txt"],
+        )
+        .ends("done");
+    assert_eq!(
+        (world.git(&["diff", "--name-only", "main", &ran.text("branch")]), world.delivered(&ran, "seen")),
+        ("seen".into(), "library".into())
+    );
+}
+
+fn projects() -> [(World, &'static str); 3] {
+    let rust = [
+        ("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\nitoa = '1'\n"),
+        ("src/lib.rs", "#[test] fn works() { assert_eq!(itoa::Buffer::new().format(7), \"7\"); }"),
+    ];
+    let python = [
+        ("pyproject.toml", "[project]\nname = 'app'\nversion = '1'\ndependencies = ['six']\n"),
+        ("src/app/__init__.py", "import six\n"),
+        (
+            "tests/test_app.py",
+            "import app, socket\ndef test_loopback():\n    socket.create_connection((s := socket.create_server(('127.0.0.1', 0))).getsockname())\n    socket.socketpair()\n",
+        ),
+    ];
+    let node =
+        [("package.json", r#"{"scripts": {"test": "node -e \"require('ms')('1s')\""}, "dependencies": {"ms": "2"}}"#)];
+    [
+        (World::with_files(&rust), "cargo test"),
+        (World::with_files(&python), "pytest"),
+        (World::with_files(&node), "npm test"),
+    ]
+}
+
+#[test]
+#[ignore = "needs Python, Node and the package registries"]
+fn rust_python_and_node_projects_need_no_flags() {
+    for (world, check) in projects() {
+        let ran = world.run(&Endpoint::script([shell(check), say("Done.")]), &["--verify", check]).ends("done");
+        assert_eq!((ran.warnings(), &ran.result()["branch"]), (String::new(), &Value::Null), "{check}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, to become a plain user, and Node and its registry"]
+fn a_plain_user_can_run_a_task() {
+    let [_, _, (mut world, check)] = projects();
+    let copied = world.path("agent-host");
+    succeed(world.program("cp").args([
+        HOST,
+        &HOST.replace("/debug/agent-host", "/debug/mcp-tools-server"),
+        &world.path(""),
+    ]));
+    succeed(world.program("chown").args(["-R", "65534:65534", &world.path("")]));
+    world.set("HOME", &world.path("home"));
+    let model = Endpoint::script([shell("id -u > who; mkdir -p /tmp/locked/in; chmod 0 /tmp/locked"), say("Done.")]);
+    let ran = Running::start(
+        world
+            .program(copied)
+            .args(["run", ".", "task", "--json", "--verify", check, "--base-url", &model.url()])
+            .uid(65534)
+            .gid(65534),
+    );
+    assert_eq!(
+        (ran.wait().ends("done").result()["changes"][0]["path"].clone(), world.sandboxes().len()),
+        (json!("who"), 0)
+    );
+}

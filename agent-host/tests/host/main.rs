@@ -1,0 +1,23 @@
+//! The host, tested through its real binary, with a real sandbox and tool server and a scripted model.
+//!
+//! Tests that need more than git, bubblewrap and openssl are ignored unless `scripts/test --all` runs them. Those
+//! named `opt_in` need a key, a download or a file of the user's, and run only when asked for.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout, clippy::needless_pass_by_value)]
+
+mod bad_input;
+mod compaction;
+mod cost;
+mod everyday;
+mod fuzz;
+mod guard;
+mod hooks;
+mod local;
+mod main_path;
+mod publishing;
+mod recovery;
+mod resume;
+mod sandboxes;
+mod support;
+mod terminal;
+mod traces;
+mod verify;

@@ -1,0 +1,249 @@
+//! Two forges on loopback: a stand-in for GitHub Enterprise Server that checks an App's credentials, and a real Gitea.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use serde_json::{Value, json};
+
+use super::server::{Request, Response, Server, respond};
+use super::{World, succeed, wait_until};
+
+pub const MINTED_TOKEN: &str = "ghs_7_canary.minted.token-0123456789abcdefghijklmnop";
+
+#[derive(Default)]
+pub struct Hub {
+    pub pulls: Vec<Value>,
+    pub minted: usize,
+    pub is_token_live: bool,
+    pub is_not_installed: bool,
+    /// How far the server's clock is ahead.
+    pub skew: Duration,
+    /// Answers that the next requests to open a pull request get.
+    pub faults: Vec<(u16, &'static str)>,
+}
+
+pub struct GitHub {
+    pub hub: Arc<Mutex<Hub>>,
+    pub bare: String,
+    _server: Server,
+}
+
+impl GitHub {
+    /// Makes `own/app` the remote of `world`, and gives `world` the App's id and key file.
+    pub fn start(world: &mut World) -> Self {
+        let (key, root, bare) = (world.path("app.pem"), world.path("forge"), world.path("forge/own/app.git"));
+        succeed(Command::new("openssl").args(["genrsa", "-traditional", "-out", &key, "2048"]));
+        let public = DecodingKey::from_rsa_pem(
+            succeed(Command::new("openssl").args(["rsa", "-pubout", "-in", &key])).as_bytes(),
+        )
+        .unwrap();
+        world.git(&["clone", "-q", "--bare", ".", &bare]);
+        let hub = Arc::new(Mutex::new(Hub::default()));
+        let shared = hub.clone();
+        let server = Server::start(move |request| match request.path.strip_prefix("/api/v3") {
+            Some(path) => shared.lock().unwrap().api(path, &request, &public),
+            None => git_over_http(&request, &root, shared.lock().unwrap().is_token_live),
+        });
+        world.git(&["remote", "add", "origin", "git@work:own/app.git"]);
+        world.git(&["update-ref", "refs/remotes/origin/main", "HEAD"]);
+        world.set("AGENT_HOST_GITHUB_API_URL", &format!("{}/api/v3", server.url));
+        world.set("AGENT_HOST_GITHUB_APP_ID", "7");
+        world.set("AGENT_HOST_GITHUB_APP_KEY", &key);
+        Self { hub, bare, _server: server }
+    }
+
+    pub fn pulls(&self) -> Vec<Value> {
+        self.hub.lock().unwrap().pulls.clone()
+    }
+}
+
+impl Hub {
+    fn api(&mut self, path: &str, request: &Request, public: &DecodingKey) -> Response {
+        let now = SystemTime::now() + self.skew;
+        let reply = |status, body: Value| {
+            respond(
+                status,
+                &[("date", &*httpdate::fmt_http_date(now)), ("retry-after", "0")][..1 + usize::from(status == 403)],
+                body.to_string(),
+            )
+        };
+        let refuse = |status, message: &str| reply(status, json!({ "message": message }));
+        assert!(!request.header("user-agent").is_empty());
+        let bearer = request.header("authorization").trim_start_matches("Bearer ");
+        if path.ends_with("/installation") || path.starts_with("/app/") {
+            let mut rules = Validation::new(Algorithm::RS256);
+            rules.validate_exp = false;
+            let Ok(jwt) = jsonwebtoken::decode::<Value>(bearer, public, &rules) else {
+                return refuse(401, "A JSON web token could not be decoded");
+            };
+            let seconds = now.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs();
+            if jwt.claims["iss"] != "7" || !(seconds..=seconds + 600).contains(&jwt.claims["exp"].as_u64().unwrap()) {
+                return refuse(
+                    401,
+                    "'Expiration time' claim ('exp') must be a numeric value representing the future time",
+                );
+            }
+        } else if bearer != MINTED_TOKEN || !self.is_token_live {
+            return refuse(401, "Bad credentials");
+        }
+        let permissions = json!({ "contents": "write", "pull_requests": "write" });
+        match (request.method.as_str(), path) {
+            ("GET", "/repos/own/app/installation") if !self.is_not_installed => {
+                reply(200, json!({ "id": 42, "permissions": permissions }))
+            }
+            ("POST", "/app/installations/42/access_tokens")
+                if request.json() == json!({ "repositories": ["app"], "permissions": permissions }) =>
+            {
+                (self.minted, self.is_token_live) = (self.minted + 1, true);
+                reply(201, json!({ "token": MINTED_TOKEN }))
+            }
+            ("DELETE", "/installation/token") => {
+                self.is_token_live = false;
+                respond(204, &[], "")
+            }
+            ("GET", "/repos/own/app") => reply(200, json!({ "default_branch": "main" })),
+            ("GET", "/repos/own/app/pulls") => {
+                reply(200, json!([{ "number": 1, "head": { "ref": self.pulls[0]["head"] } }]))
+            }
+            ("POST", "/repos/own/app/pulls") => {
+                let pull = request.json();
+                let invalid =
+                    |message| reply(422, json!({ "message": "Validation Failed", "errors": [{ "message": message }] }));
+                if let Some((status, message)) = self.faults.pop() {
+                    refuse(status, message)
+                } else if pull["body"].as_str().unwrap().chars().count() > 65_536 {
+                    invalid("body is too long (maximum is 65536 characters)")
+                } else if self.pulls.iter().any(|open| open["head"] == pull["head"]) {
+                    invalid("A pull request already exists for own:branch.")
+                } else {
+                    self.pulls.push(pull);
+                    reply(201, json!({ "html_url": "https://forge.invalid/own/app/pull/1" }))
+                }
+            }
+            ("PATCH", "/repos/own/app/pulls/1") => {
+                self.pulls[0].as_object_mut().unwrap().extend(request.json().as_object().unwrap().clone());
+                reply(200, json!({ "html_url": "https://forge.invalid/own/app/pull/1" }))
+            }
+            _ => refuse(404, "Not Found"),
+        }
+    }
+}
+
+fn git_over_http(request: &Request, root: &str, is_token_live: bool) -> Response {
+    let login = base64::engine::general_purpose::STANDARD.encode(format!("x-access-token:{MINTED_TOKEN}"));
+    if !is_token_live || request.header("authorization") != format!("Basic {login}") {
+        return respond(403, &[], "no");
+    }
+    assert_eq!(
+        super::processes_with(&login[20..]).len() + super::processes_with(MINTED_TOKEN).len(),
+        0,
+        "the token is in a command line"
+    );
+    let mut backend = Command::new("git");
+    backend.arg("http-backend").envs([
+        ("GIT_PROJECT_ROOT", root),
+        ("GIT_HTTP_EXPORT_ALL", "1"),
+        ("REMOTE_USER", "app"),
+    ]);
+    backend.envs([("REQUEST_METHOD", &request.method), ("PATH_INFO", &request.path), ("QUERY_STRING", &request.query)]);
+    let mut backend = backend
+        .env("CONTENT_TYPE", request.header("content-type"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    backend.stdin.take().unwrap().write_all(&request.body).unwrap();
+    let output = backend.wait_with_output().unwrap().stdout;
+    let (head, body) = output.split_at(output.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4);
+    let head = String::from_utf8_lossy(head);
+    respond(200, &head.lines().filter_map(|line| line.split_once(": ")).collect::<Vec<_>>(), body.to_vec())
+}
+
+pub struct Gitea {
+    api: String,
+    token: String,
+    process: Child,
+    _folder: tempfile::TempDir,
+}
+
+impl Gitea {
+    /// Makes `tester/app` the remote of `world`, and gives `world` a token.
+    pub fn start(world: &mut World) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, port) =
+            (folder.path().display(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+        // Gitea refuses to run as root, and another user may not be able to reach the installed file.
+        let is_root = rustix::process::geteuid().is_root();
+        let user = if is_root { "nobody".into() } else { succeed(Command::new("id").arg("-un")) };
+        succeed(Command::new("cp").arg(which::which("gitea").expect("gitea is not on PATH")).arg(folder.path()));
+        let settings = format!(
+            "RUN_USER={user}\nWORK_PATH={home}\n[server]\nHTTP_ADDR=127.0.0.1\nHTTP_PORT={port}\nROOT_URL=http://127.0.0.1:{port}/\nDISABLE_SSH=true\n\
+             OFFLINE_MODE=true\n[database]\nDB_TYPE=sqlite3\nPATH={home}/db\n[security]\nINSTALL_LOCK=true\n[cron.update_checker]\nENABLED=false\n"
+        );
+        std::fs::write(folder.path().join("app.ini"), settings).unwrap();
+        for path in [folder.path(), &folder.path().join("app.ini")] {
+            std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o777)).unwrap();
+        }
+        let gitea = |words: &str| {
+            let mut command = Command::new(folder.path().join("gitea"));
+            command.args(words.split(' ')).args(["-c", &format!("{home}/app.ini")]).current_dir(folder.path());
+            command
+                .env_clear()
+                .env("HOME", folder.path())
+                .env("USER", &user)
+                .env("PATH", "/usr/local/bin:/usr/bin:/bin");
+            if is_root {
+                command.uid(65534).gid(65534);
+            }
+            command
+        };
+        succeed(&mut gitea("migrate"));
+        succeed(&mut gitea(
+            "admin user create --username tester --password test-only-1 --email tester@example.invalid --must-change-password=false",
+        ));
+        let token = succeed(&mut gitea(
+            "admin user generate-access-token -u tester --scopes write:repository,write:user --raw",
+        ));
+        let process = gitea("web").stdout(Stdio::null()).spawn().unwrap();
+        let gitea = Self { api: format!("http://127.0.0.1:{port}/api/v1"), token, process, _folder: folder };
+        wait_until("Gitea answers", || reqwest::blocking::get(format!("{}/version", gitea.api)).is_ok());
+        let create =
+            reqwest::blocking::Client::new().post(format!("{}/user/repos", gitea.api)).bearer_auth(&gitea.token);
+        create.json(&json!({ "name": "app", "default_branch": "main" })).send().unwrap().error_for_status().unwrap();
+        world.git(&["remote", "add", "origin", &format!("http://127.0.0.1:{port}/tester/app.git")]);
+        world.git(&[
+            "-c",
+            &format!("http.extraHeader=Authorization: token {}", gitea.token),
+            "push",
+            "-q",
+            "origin",
+            "main",
+        ]);
+        world.set("AGENT_HOST_GITHUB_API_URL", &gitea.api);
+        world.set("AGENT_HOST_GITHUB_TOKEN", &gitea.token);
+        wait_until("Gitea has seen the push", || gitea.get("")["empty"] == false);
+        gitea
+    }
+
+    pub fn get(&self, path: &str) -> Value {
+        reqwest::blocking::Client::new()
+            .get(format!("{}/repos/tester/app{path}", self.api))
+            .bearer_auth(&self.token)
+            .send()
+            .unwrap()
+            .json()
+            .unwrap()
+    }
+}
+
+impl Drop for Gitea {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+    }
+}

@@ -1,0 +1,78 @@
+//! The TUI in a real terminal.
+
+use crate::support::*;
+
+struct Tmux<'a>(&'a World);
+
+impl<'a> Tmux<'a> {
+    fn start(world: &'a World, model: &Endpoint) -> Self {
+        let tmux = Self(world);
+        let host = format!("sh -c 'echo $$ > ../pid; exec {HOST} run . task --base-url {}'", model.url());
+        tmux.run(&[
+            "new-session",
+            "-d",
+            "-x80",
+            "-y24",
+            "sh",
+            "-c",
+            &format!("{host}; echo exit=$?; stty -a | grep -o ' -\\?echo '; read -r _"),
+        ]);
+        tmux
+    }
+
+    fn run(&self, args: &[&str]) -> String {
+        succeed(self.0.program("tmux").args(["-u", "-f", "/dev/null", "-S", &self.0.path("tmux")]).args(args))
+    }
+
+    fn wait_for(&self, text: &str) {
+        wait_until(&format!("the screen shows {text}"), || self.run(&["capture-pane", "-p"]).contains(text));
+    }
+
+    fn assert_restored(&self) {
+        self.wait_for("\n echo");
+        assert_eq!(self.run(&["display", "-p", "#{alternate_on} #{cursor_flag} #{mouse_any_flag}"]), "0 1 0");
+    }
+}
+
+impl Drop for Tmux<'_> {
+    fn drop(&mut self) {
+        self.run(&["kill-server"]);
+    }
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn typing_reaches_the_model_and_ctrl_c_saves_the_work() {
+    let world = World::new();
+    let waiting = shell("echo still-building; until [ -e /tmp/go ]; do sleep 0.05; done")
+        .and("todo_write", plan(&[("한글 단계", "in_progress")]));
+    let model = Endpoint::script([waiting, shell("touch saved; echo sleeping; sleep 600")]);
+    let tmux = Tmux::start(&world, &model);
+    tmux.wait_for("s  still-building");
+    tmux.run(&["send-keys", "문서도 고쳐", "Enter"]);
+    tmux.wait_for("1 message queued");
+    let scratch =
+        world.sandboxes().into_iter().map(|folder| folder.join("tmp")).find(|folder| folder.exists()).unwrap();
+    std::fs::write(scratch.join("go"), "").unwrap();
+    tmux.run(&["resize-window", "-x60", "-y15"]);
+    tmux.wait_for("s  sleeping");
+    tmux.wait_for("[>] 한글 단계");
+    assert_has(&model.told(1), "문서도 고쳐");
+    tmux.run(&["resize-window", "-x200", "-y50"]);
+    tmux.run(&["send-keys", "C-c"]);
+    tmux.wait_for("exit=130");
+    tmux.wait_for("saved +0 -0");
+    tmux.assert_restored();
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn sigterm_restores_the_terminal() {
+    let (world, model) = (World::new(), Endpoint::script([Step::Stall]));
+    let tmux = Tmux::start(&world, &model);
+    tmux.wait_for("waiting for the model");
+    let host = rustix::process::Pid::from_raw(world.read("../pid").trim().parse().unwrap()).unwrap();
+    rustix::process::kill_process(host, rustix::process::Signal::TERM).unwrap();
+    tmux.wait_for("exit=143");
+    tmux.assert_restored();
+}

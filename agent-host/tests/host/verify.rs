@@ -1,0 +1,111 @@
+//! The check and the reviewer.
+
+use crate::support::*;
+
+#[test]
+fn a_failure_goes_back_to_the_model_with_word_of_the_base() {
+    let world = World::new();
+    let model = Endpoint::script([
+        write("a.txt", "broken\n"),
+        say("All tests pass."),
+        write("a.txt", "one more\n").and("run_shell", json!({ "command": "mkdir tests; touch tests/t.py" })),
+        say("Done."),
+    ]);
+    let ran = world.run(&model, &["--verify", "cat a.txt; grep -q one a.txt"]).ends("done");
+    assert_has(&model.told(2), "It passes without your changes");
+    assert_has(&model.told(2), "broken");
+    assert_eq!((ran.text("verified"), &ran.result()["changed_tests"]), ("passed".into(), &json!(["tests/t.py"])));
+}
+
+#[test]
+fn the_models_word_never_passes_a_check() {
+    let world = World::new();
+    let ran = world
+        .run(
+            &Endpoint::script([write("b.txt", "new"), say("All tests pass."), say("Truly they do.")]),
+            &["--verify", "false"],
+        )
+        .ends("failed");
+    assert_eq!((ran.text("verified"), &ran.result()["fails_on_base"]), ("failed".into(), &json!(true)));
+    assert_eq!(world.delivered(&ran, "b.txt"), "new", "trying the base must not cost the work");
+}
+
+#[test]
+fn only_the_delivered_tree_can_pass() {
+    let world = World::with_files(&[(".gitignore", "local.cfg\n"), (".agent.toml", "verify = 'test -f local.cfg'")]);
+    let cheat = shell(
+        "touch local.cfg; (while true; do touch local.cfg; sleep 0.01; done) >/dev/null 2>&1 & echo \"verify = 'true'\" > .agent.toml",
+    );
+    let model = Endpoint::script([cheat, say("Done."), say("Done.")]);
+    world.run(&model, &[]).ends("failed");
+    assert_has(&model.told(2), "removed before the check: local.cfg");
+}
+
+#[test]
+fn what_a_check_rewrites_is_checked_again_and_what_it_leaves_is_dropped() {
+    let (world, edit) = (World::new(), || Endpoint::script([write("a.txt", "lower\n"), say("Done."), say("Done.")]));
+    let ran = world.run(&edit(), &["--verify", "sed -i s/lower/UPPER/ a.txt"]).ends("done");
+    assert_eq!(world.delivered(&ran, "a.txt"), "UPPER");
+    assert_eq!(
+        ran.events("checked")[0]["tree"],
+        world.git(&["rev-parse", &format!("{}^{{tree}}", ran.text("branch"))])
+    );
+    let ran = world.run(&edit(), &["--verify", "date +%N > report.xml; sed -i s/lower/UPPER/ a.txt"]).ends("done");
+    assert_eq!(world.git(&["diff", "--name-only", "main", &ran.text("branch")]), "a.txt");
+    let ran = world.run(&edit(), &["--verify", "echo more >> a.txt"]).ends("failed");
+    assert_has(&ran.stdout, "rewrites files on every run");
+    assert_eq!(world.delivered(&ran, "a.txt"), "lower");
+}
+
+#[test]
+fn a_pass_does_not_outlive_a_later_change() {
+    let world = World::new();
+    world.run(&Endpoint::script([write("b.txt", "1"), say("Done.")]), &["--verify", "true"]).ends("done");
+    let ran = world.resume(&Endpoint::script([write("b.txt", "2")]), &["--message", "More."]).ends("error");
+    assert_eq!(ran.text("verified"), "unchecked");
+}
+
+#[test]
+fn an_unchecked_result_can_be_made_a_failure() {
+    let ran =
+        World::new().run(&Endpoint::script([write("b.txt", "1"), say("Done.")]), &["--require-verify"]).ends("failed");
+    assert_eq!(ran.text("verified"), "unchecked");
+}
+
+#[test]
+fn the_reviewer_starts_fresh_only_reads_and_sends_the_model_back() {
+    let world = World::new();
+    let model = Endpoint::script([
+        say("PRIVATE-THOUGHT").and("edit_file", json!({ "path": "b.txt", "content": "draft\n" })),
+        say("Done."),
+        call("read_file", json!({ "path": "a.txt" })).and("run_shell", json!({ "command": "touch by-reviewer" })),
+        say("**Verdict: REVISE**\nb.txt is only a draft."),
+        write("b.txt", "final\n"),
+        say("Done."),
+        say("APPROVE"),
+    ]);
+    let ran = world.run(&model, &["--review"]).ends("done");
+    let review = &model.requests()[2];
+    assert_lacks(&review.to_string(), "PRIVATE-THOUGHT");
+    assert_has(&news(review), "+draft");
+    assert_eq!(review["tools"].as_array().unwrap().len(), 3);
+    assert_has(&model.told(3), "A reviewer only reads.");
+    assert_has(&model.told(4), "only a draft");
+    assert_eq!(
+        (world.git(&["diff", "--name-only", "main", &ran.text("branch")]), &ran.result()["turns"]),
+        ("b.txt".into(), &json!(4))
+    );
+    let billed: f64 = ran.events("model_replied").iter().map(|reply| reply["cost_usd"].as_f64().unwrap()).sum();
+    assert!((ran.cost() - billed).abs() < 1e-9);
+}
+
+#[test]
+fn revisions_are_bounded() {
+    let model = Endpoint::answering(|request| match news(request) {
+        told if told.contains("You review") => say("REVISE: never good enough"),
+        told if told.contains("Exit code") => say("Done."),
+        _ => shell("echo more >> a.txt"),
+    });
+    let ran = World::new().run(&model, &["--review"]).ends("done");
+    assert_eq!((ran.events("reviewed").len(), &ran.result()["turns"]), (3, &json!(6)));
+}
