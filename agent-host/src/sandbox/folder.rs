@@ -3,12 +3,18 @@
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use crate::store::try_lock;
+
+/// A large tree takes minutes to delete. After this long the deleting goes on without the host.
+const REMOVAL_TIME: Duration = Duration::from_secs(3);
 
 pub struct Folder {
     pub path: PathBuf,
@@ -50,7 +56,14 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        remove(&self.path);
+        let (path, (finished, waiting)) = (self.path.clone(), std::sync::mpsc::channel::<()>());
+        std::thread::spawn(move || (remove(&path), finished));
+        if waiting.recv_timeout(REMOVAL_TIME) == Err(RecvTimeoutError::Timeout) {
+            // Whatever this misses, the next sweep finds.
+            let mut command = Command::new("rm");
+            command.arg("-rf").arg(&self.path).env_clear().process_group(0);
+            let _ = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        }
     }
 }
 

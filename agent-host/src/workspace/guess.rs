@@ -84,7 +84,7 @@ fn python(has: impl Fn(&str) -> bool, manifest: Option<&str>) -> Option<String> 
     wanted.extend(members.filter_map(toml::Value::as_str).map(quote));
     (!wanted.is_empty()).then(|| {
         format!(
-            "python3 -m venv \"${VENV_VARIABLE}\" && \"${VENV_VARIABLE}/bin/pip\" install --quiet pytest {}",
+            "python3 -m venv \"${VENV_VARIABLE}\" && \"${VENV_VARIABLE}/bin/pip\" install pytest {}",
             wanted.join(" ")
         )
     })

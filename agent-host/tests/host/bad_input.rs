@@ -21,12 +21,12 @@ fn bad_flags_are_refused() {
         (&["--max-cost", "lots"], &["such as 2.50"]),
     ];
     for (flags, parts) in cases {
-        world.run(&model, flags).is_refused(parts);
+        world.run(&model, flags).refuses(parts);
     }
-    world.host(&["run", ".", " \n"]).is_refused(&["the task is empty"]);
-    world.host_with_input(&["run", ".", "-"], &vec![b'x'; 300_000]).is_refused(&["over 256 KiB"]);
-    world.host(&["resume"]).is_refused(&["no runs"]);
-    world.host(&["replay", ".", "."]).is_refused(&["not a trace bundle"]);
+    world.host(&["run", ".", " \n"]).refuses(&["the task is empty"]);
+    world.host_with_input(&["run", ".", "-"], &vec![b'x'; 300_000]).refuses(&["over 256 KiB"]);
+    world.host(&["resume"]).refuses(&["no runs"]);
+    world.host(&["replay", ".", "."]).refuses(&["not a trace bundle"]);
     assert_eq!(model.count(), 0);
     assert!(!world.repo.join(".agent").exists());
 }
@@ -34,15 +34,15 @@ fn bad_flags_are_refused() {
 #[test]
 fn unusable_repositories_are_refused() {
     let (world, model) = (World::with_files(&[]), Endpoint::script([]));
-    world.host(&["run", "..", "task"]).is_refused(&["not a git repository", "git init"]);
-    world.host(&["run", "missing", "task"]).is_refused(&["cannot open `missing`"]);
-    world.run(&model, &[]).is_refused(&["no commits yet"]);
+    world.host(&["run", "..", "task"]).refuses(&["not a git repository", "git init"]);
+    world.host(&["run", "missing", "task"]).refuses(&["cannot open `missing`"]);
+    world.run(&model, &[]).refuses(&["no commits yet"]);
     world.commit(&[(".gitattributes", "*.bin filter=lfs\n")]);
-    world.run(&model, &[]).is_refused(&["Git LFS", "--in-place"]);
+    world.run(&model, &[]).refuses(&["Git LFS", "--in-place"]);
     world.git(&["branch", "agent"]);
-    world.run(&model, &[]).is_refused(&["`agent` is in the way", "git branch -m"]);
+    world.run(&model, &[]).refuses(&["`agent` is in the way", "git branch -m"]);
     world.commit(&[(".agent/runs/x/events.jsonl", "{}")]);
-    world.host(&["resume"]).is_refused(&["tracks files in .agent/"]);
+    world.host(&["resume"]).refuses(&["tracks files in .agent/"]);
     assert_eq!(model.count(), 0);
 }
 
@@ -53,7 +53,7 @@ fn an_unknown_price_is_refused_and_a_loopback_endpoint_without_prices_is_free() 
         Endpoint::listing(json!([{ "id": MODEL, "pricing": { "prompt": "-1", "completion": "-1" } }]), |_| {
             say("Done.")
         });
-    world.run(&unknown, &[]).is_refused(&["no price", "--price IN,OUT"]);
+    world.run(&unknown, &[]).refuses(&["no price", "--price IN,OUT"]);
     assert!(world.run(&unknown, &["--price", "1,2"]).ends("done").cost() > 0.0);
     let unpriced = Endpoint::listing(json!([{ "id": MODEL }]), |_| say("Done."));
     assert_eq!(world.run(&unpriced, &["--max-cost", "0"]).ends("done").result()["cost_usd"], 0.0);

@@ -44,10 +44,10 @@ fn a_settings_error_names_the_file_and_the_key() {
         ("verify = ", "line 1"),
     ] {
         world.write(".agent.toml", text);
-        world.run(&model, &[]).is_refused(&[".agent.toml", part]);
+        world.run(&model, &[]).refuses(&[".agent.toml", part]);
     }
     world.write("../config/agent-host/config.toml", "modle = 'x'");
-    world.run(&model, &[]).is_refused(&["config.toml", "key `modle`"]);
+    world.run(&model, &[]).refuses(&["config.toml", "key `modle`"]);
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn list_show_and_clean() {
     assert_eq!(statuses(), ["running", "limit", "done"]);
     let shown = world.host(&["show", &done.text("id")[..5]]).exits(0).stdout;
     ["It was missing.", "+++ b/b.txt", "+new"].iter().for_each(|part| assert_has(&shown, part));
-    world.resume(&stalling, &[]).is_refused(&["still going"]);
+    world.resume(&stalling, &[]).refuses(&["still going"]);
 
     world.host(&["clean"]).exits(0);
     assert_eq!((statuses(), world.sandboxes().len()), (vec!["running".into(), "limit".into()], 1));

@@ -191,10 +191,10 @@ fn a_repositorys_hooks_run_only_as_they_were_trusted() {
 #[test]
 fn a_broken_hooks_file_is_named() {
     let (world, model) = (World::new(), Endpoint::script([]));
-    run_with(&world, &hook("PreToolUse", "(", "true"), &model, &[]).is_refused(&[
+    run_with(&world, &hook("PreToolUse", "(", "true"), &model, &[]).refuses(&[
         "hooks.json",
         "hooks.PreToolUse",
         "matcher `(`",
     ]);
-    run_with(&world, &hook("Stop", "", "true")["hooks"], &model, &[]).is_refused(&["under the key `hooks`"]);
+    run_with(&world, &hook("Stop", "", "true")["hooks"], &model, &[]).refuses(&["under the key `hooks`"]);
 }

@@ -82,7 +82,7 @@ fn a_submodule_is_refused_until_it_is_copied() {
         "vendor",
     ]);
     world.commit(&[]);
-    world.run(&Endpoint::script([]), &[]).is_refused(&["submodule `vendor`", "--copy vendor"]);
+    world.run(&Endpoint::script([]), &[]).refuses(&["submodule `vendor`", "--copy vendor"]);
     let ran = world
         .run(
             &Endpoint::script([shell("cp vendor/lib.txt seen"), say("Done.")]),

@@ -67,10 +67,10 @@ fn the_installation_is_found_before_money_is_spent_with_a_key_in_any_form() {
     github.hub.lock().unwrap().is_not_installed = true;
     for key in [world.read("../app.pem"), pkcs8.replace('\n', "\\n"), world.path("windows.pem")] {
         world.set("AGENT_HOST_GITHUB_APP_KEY", &key);
-        world.run(&Endpoint::script([]), &[]).is_refused(&["not installed on own/app"]);
+        world.run(&Endpoint::script([]), &[]).refuses(&["not installed on own/app"]);
     }
     world.set("AGENT_HOST_GITHUB_APP_KEY", "missing.pem");
-    world.run(&Endpoint::script([]), &[]).is_refused(&["neither a PEM key nor"]);
+    world.run(&Endpoint::script([]), &[]).refuses(&["neither a PEM key nor"]);
     assert_eq!(github.hub.lock().unwrap().minted, 0);
 }
 

@@ -109,7 +109,7 @@ fn a_message_continues_a_finished_run_on_its_branch() {
         say("Add the file c"),
     ]);
     let first = world.run(&model, &["--setup", "ls > ~/saw"]).ends("done");
-    world.resume(&model, &[]).is_refused(&["is done", "--message"]);
+    world.resume(&model, &[]).refuses(&["is done", "--message"]);
     let second = world.resume(&model, &[&first.text("id")[..3], "--message", "Add c too."]).ends("done");
     assert_has(&model.told(2), "Add c too.");
     assert_eq!(model.told(3), "Exit code 0\n1a.txt", "set-up runs on the base, before the checkpoint is restored");
@@ -151,9 +151,9 @@ fn a_damaged_or_newer_journal_gets_a_clear_error() {
     let path = format!(".agent/runs/{}/events.jsonl", world.run(&model, &[]).ends("error").text("id"));
     let journal = world.read(&path);
     world.write(&path, journal.replacen("\"schema_version\":1", "\"schema_version\":2", 1));
-    world.resume(&model, &[]).is_refused(&["newer agent-host"]);
+    world.resume(&model, &[]).refuses(&["newer agent-host"]);
     world.write(&path, journal.replacen('\n', "\nnonsense\n", 1));
-    world.resume(&model, &[]).is_refused(&["line 2 is damaged"]);
+    world.resume(&model, &[]).refuses(&["line 2 is damaged"]);
     world.write(&path, format!("\u{feff}{}", journal.trim_end().replace('\n', "\r\n\r\n")));
     world.resume(&Endpoint::script([say("Done.")]), &[]).ends("done");
     world.host(&["show"]).exits(0);

@@ -177,7 +177,7 @@ fn canary_credentials_appear_nowhere() {
         )
         .ends("done");
     assert!(model.keys().iter().all(|sent| *sent == format!("Bearer {key}")));
-    world.run(&model, &["--env", "A_COPY"]).is_refused(&["the host's own credentials"]);
+    world.run(&model, &["--env", "A_COPY"]).refuses(&["the host's own credentials"]);
 
     let stored = files_under(&world.repo.join(".agent"))
         .into_iter()

@@ -6,10 +6,15 @@ fn replace(old: &str, new: &str) -> Value {
     json!({ "path": "f", "old_string": old, "new_string": new })
 }
 
+/// `scripts/fuzz` asks for more than the usual number.
+fn cases(usual: u32) -> u32 {
+    std::env::var("FUZZ_CASES").map_or(usual, |cases| cases.parse().unwrap())
+}
+
 #[test]
 fn bytes_outside_the_match_never_change() {
     let (mut s, mut rng) = (Server::new(), fastrand::Rng::with_seed(1));
-    for round in 0..600 {
+    for round in 0..cases(600) {
         // Stored as UTF-8, UTF-8 with a mark, UTF-16 in both orders, and Latin-1.
         let form = rng.u8(..5);
         let pieces = ["a", "  ", "\t", "\n", "\r\n", "\r", "}", "é", "ÿx", if form == 4 { "ß" } else { "가🧬" }];
@@ -40,7 +45,7 @@ fn bytes_outside_the_match_never_change() {
 #[test]
 fn a_loose_quote_never_damages_other_words() {
     let (mut s, mut rng, mut edited) = (Server::new(), fastrand::Rng::with_seed(2), 0);
-    for _ in 0..500 {
+    for _ in 0..cases(500) {
         let gaps = [" ", "\n", "\r\n", " \n", "\n  ", "\n\t", "\n\n", "\n \n", "\r"];
         let words: Vec<_> = (0..6).map(|n| format!("{}w{n}", rng.choice(gaps).unwrap())).collect();
         let text = words.concat() + rng.choice(["", "\n", " "]).unwrap();

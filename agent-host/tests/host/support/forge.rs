@@ -69,7 +69,7 @@ impl Hub {
         let reply = |status, body: Value| {
             respond(
                 status,
-                &[("date", &*httpdate::fmt_http_date(now)), ("retry-after", "0")][..1 + usize::from(status == 403)],
+                &[("date", &*httpdate::fmt_http_date(now)), ("retry-after", "0")][..=usize::from(status == 403)],
                 body.to_string(),
             )
         };

@@ -252,7 +252,7 @@ impl Ran {
 
     /// Refused before a run began, with one error that holds each of `parts`.
     #[track_caller]
-    pub fn is_refused(self, parts: &[&str]) {
+    pub fn refuses(self, parts: &[&str]) {
         let ran = self.exits(2);
         assert_eq!((ran.stdout.as_str(), ran.stderr.matches("error:").count()), ("", 1), "{}", ran.stderr);
         parts.iter().for_each(|part| assert_has(&ran.stderr, part));
