@@ -7,6 +7,8 @@ use serde_json::Value;
 const REDACTED: &str = "[redacted]";
 /// Shorter values are placeholders such as `EMPTY` or `ollama`, and redacting them would garble ordinary text.
 const MIN_SECRET_BYTES: usize = 10;
+/// A URL's user name of this length is taken for a token.
+const MIN_TOKEN_BYTES: usize = 32;
 const VARIABLES: [&str; 11] = [
     "OPENROUTER_API_KEY",
     "AGENT_HOST_API_KEY",
@@ -120,15 +122,28 @@ pub fn redact_json(value: &mut Value) -> bool {
     }
 }
 
-/// `url` without `user:password@`. The password becomes a known secret.
+/// `url` without its login, if that holds a password or a token, which then becomes a known secret.
 pub fn without_login(url: &str) -> String {
     let Some(mut parsed) = url::Url::parse(url).ok().filter(|url| url.scheme().starts_with("http")) else {
         return url.to_owned();
     };
-    if parsed.username().is_empty() && parsed.password().is_none() {
+    let token = Some(parsed.username()).filter(|name| name.len() >= MIN_TOKEN_BYTES);
+    let secrets: Vec<Secret> = [parsed.password(), token].into_iter().flatten().map(Secret::new).collect();
+    if secrets.is_empty() {
         return url.to_owned();
     }
-    Secret::new(parsed.password().unwrap_or(parsed.username()));
     let _ = (parsed.set_username(""), parsed.set_password(None));
     parsed.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_in_a_url_is_a_secret_and_a_users_name_is_not() {
+        assert_eq!(without_login("https://someone-long:hunter2-hunter2@host.invalid/a"), "https://host.invalid/a");
+        assert_eq!(without_login("https://someone-long@host.invalid/a"), "https://someone-long@host.invalid/a");
+        assert_eq!(redact("someone-long hunter2-hunter2"), "someone-long [redacted]");
+    }
 }

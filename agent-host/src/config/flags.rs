@@ -116,6 +116,9 @@ impl Flags {
         if self.base_url.is_some() && self.base_url != settings.base_url {
             (settings.price, settings.compact_model) = (None, None);
         }
+        if self.model.as_ref().zip(settings.model.as_ref()).is_some_and(|(new, old)| new != old) {
+            settings.price = None;
+        }
         over(&mut settings.model, self.model);
         over(&mut settings.compact_model, self.compact_model);
         over(&mut settings.base_url, self.base_url);
