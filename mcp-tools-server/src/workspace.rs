@@ -4,8 +4,10 @@
 //! that folder's handle, so a link that is swapped in between still cannot lead outside.
 
 use std::collections::VecDeque;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -151,7 +153,11 @@ impl Place<'_> {
 
     /// The place of a path that a walk of this place came upon.
     pub fn found(&self, absolute: &Path) -> Option<Self> {
-        Some(Self { folder: self.folder, inside: absolute.strip_prefix(&self.folder.path).ok()?.to_owned() })
+        // Nearly always the bytes agree, which is far quicker to see than that each component does.
+        let rest = absolute.as_os_str().as_bytes().strip_prefix(self.folder.path.as_os_str().as_bytes());
+        let inside = rest.and_then(|rest| rest.strip_prefix(b"/")).map(|rest| Path::new(OsStr::from_bytes(rest)));
+        let inside = inside.or_else(|| absolute.strip_prefix(&self.folder.path).ok())?;
+        Some(Self { folder: self.folder, inside: inside.to_owned() })
     }
 
     /// A walk goes by name, so a swapped link can show it names from outside. Those do not exist here.

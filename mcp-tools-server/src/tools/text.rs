@@ -19,7 +19,7 @@ pub fn decoding(file: impl Read) -> impl Read {
 
 /// The start of a file's text, or nothing if it cannot be read.
 pub fn start_of(place: &Place, bytes: usize) -> Vec<u8> {
-    let mut start = Vec::new();
+    let mut start = Vec::with_capacity(bytes);
     let _ = place.open_unchecked().and_then(|file| decoding(file).take(bytes as u64).read_to_end(&mut start));
     start
 }

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
+use futures::StreamExt;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use shared_schema::tools::{TOKEN_HEADER, TOKEN_VARIABLE};
@@ -24,6 +26,8 @@ use crate::mcp::Handler;
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 /// rmcp forgets an older client after five idle minutes, which is shorter than a coffee break.
 const SESSION_IDLE_TIME: Duration = Duration::from_hours(24);
+/// Long enough for a quick call to end, and too short for anyone to notice.
+const GATHERING_TIME: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
 pub struct HttpOptions {
@@ -98,7 +102,9 @@ impl Listener {
         let mut sessions = LocalSessionManager::default();
         sessions.session_config.keep_alive = Some(SESSION_IDLE_TIME);
         let service = StreamableHttpService::new(move || Ok(handler.clone()), Arc::new(sessions), config);
-        let mut app = axum::Router::new().route_service("/mcp", service);
+        let mut app = axum::Router::new()
+            .route_service("/mcp", service)
+            .route_layer(axum::middleware::map_response(gather_events));
         if let Some(token) = self.token {
             app = app.route_layer(axum::middleware::from_fn_with_state(token, check_token));
         }
@@ -155,6 +161,18 @@ fn inherit(number: i32) -> Result<Socket> {
     rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)?;
     let is_unix = rustix::net::sockopt::socket_domain(&socket)? == rustix::net::AddressFamily::UNIX;
     Ok(if is_unix { Socket::Unix(socket.into()) } else { Socket::Tcp(socket.into()) })
+}
+
+/// In a session, rmcp opens each reply's stream with an empty event. Held back for a moment, that leaves in one write
+/// with the result, and the client wakes once.
+async fn gather_events(response: Response) -> Response {
+    if response.headers().get(header::CONTENT_TYPE).is_none_or(|kind| kind != "text/event-stream") {
+        return response;
+    }
+    let (head, body) = response.into_parts();
+    let mut events = body.into_data_stream().fuse();
+    let early: Vec<_> = events.by_ref().take_until(tokio::time::sleep(GATHERING_TIME)).collect().await;
+    Response::from_parts(head, Body::from_stream(futures::stream::iter(early).chain(events)))
 }
 
 async fn check_token(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {

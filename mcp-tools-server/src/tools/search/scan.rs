@@ -1,5 +1,6 @@
 //! Searching one file.
 
+use std::fs::File;
 use std::io::{self, Read};
 
 use grep_matcher::{LineTerminator, Matcher};
@@ -12,6 +13,8 @@ use crate::workspace::Place;
 
 /// The longest line, and the largest file in a multiline search.
 const MAX_HELD_BYTES: usize = 16 << 20;
+/// The size of the searcher's own buffer, so that it sees a larger file in the pieces that `rg` does.
+const FIRST_READ_BYTES: usize = 64 << 10;
 /// How much of a long line is shown, and how much of that comes before the hit.
 const SHOWN_BYTES: usize = 300;
 const LEAD_BYTES: usize = 100;
@@ -47,6 +50,7 @@ pub struct Scanner {
     multiline: bool,
     sees_returns: bool,
     searcher: Searcher,
+    start: Vec<u8>,
 }
 
 impl Scanner {
@@ -67,7 +71,13 @@ impl Scanner {
             builder.line_terminator(LineTerminator::crlf());
         }
         let Pattern { multiline, sees_returns, .. } = *pattern;
-        Self { matcher: pattern.matcher.clone(), multiline, sees_returns, searcher: builder.build() }
+        Self {
+            matcher: pattern.matcher.clone(),
+            multiline,
+            sees_returns,
+            searcher: builder.build(),
+            start: vec![0; FIRST_READ_BYTES],
+        }
     }
 
     pub fn count(&mut self, file: &Place) -> io::Result<u64> {
@@ -85,12 +95,7 @@ impl Scanner {
     fn search(&mut self, place: &Place, sink: impl Sink<Error = io::Error>) -> io::Result<()> {
         let file = place.open_unchecked()?;
         if !self.multiline {
-            return self.searcher.search_reader(&self.matcher, file, sink).map_err(|error| {
-                match error.raw_os_error() {
-                    Some(_) => error,
-                    None => io::Error::other("a line is over 16 MiB; use read_file with `column`"),
-                }
-            });
+            return self.search_lines(file, sink);
         }
         if file.metadata()?.len() > MAX_HELD_BYTES as u64 {
             return Err(io::Error::other("over 16 MiB, too large for a multiline search"));
@@ -102,6 +107,25 @@ impl Scanner {
             text = text.replace("\r\n", "\n").into();
         }
         self.searcher.search_slice(&self.matcher, text.as_bytes(), sink)
+    }
+
+    /// Most files fit one read. Given the file itself, the searcher would spend another on the byte order mark.
+    fn search_lines(&mut self, mut file: File, sink: impl Sink<Error = io::Error>) -> io::Result<()> {
+        let mut filled = 0;
+        while filled < self.start.len() {
+            match file.read(&mut self.start[filled..]) {
+                Ok(0) => return self.searcher.search_slice(&self.matcher, &self.start[..filled], sink),
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.searcher.search_reader(&self.matcher, self.start.chain(file), sink).map_err(|error| {
+            match error.raw_os_error() {
+                Some(_) => error,
+                None => io::Error::other("a line is over 16 MiB; use read_file with `column`"),
+            }
+        })
     }
 }
 
