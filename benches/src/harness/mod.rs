@@ -144,6 +144,7 @@ async fn on_trees(host: &Agent, options: &Options, report: &mut Report) -> Resul
             report.add(&format!("{}: {measure}", tree.name), host.name(), unit, samples).summary.p50
         };
         let times = timings.each_ref().map(|(measure, samples)| add(measure, "ms", samples));
+        add("whole run", "ms", &samples(runs, |run| [run.whole_ms]));
         add("peak memory", "MiB", &samples(runs, |run| [run.peak_mib]));
         if let Some((smaller, smaller_size, smaller_times)) = previous {
             // A start copies every byte, while a turn only looks at each file's status.

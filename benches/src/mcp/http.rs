@@ -1,6 +1,6 @@
 //! JSON-RPC over StreamableHTTP, on connections that are kept open.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +17,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(1);
 pub struct Endpoint {
     client: Client,
     url: Url,
-    session: OnceCell<HeaderValue>,
+    session: RefCell<Option<HeaderValue>>,
 }
 
 impl Endpoint {
@@ -31,7 +31,7 @@ impl Endpoint {
         if let Some(socket) = socket {
             client = client.unix_socket(socket);
         }
-        Ok(Self { client: client.build()?, url, session: OnceCell::new() })
+        Ok(Self { client: client.build()?, url, session: RefCell::default() })
     }
 
     pub async fn announced_by(child: &mut Child) -> Result<Self> {
@@ -47,11 +47,12 @@ impl Endpoint {
 
     pub async fn send(&self, message: &Value, revision: &str) -> Result<Value> {
         let mut request = self.client.post(self.url.clone()).header(ACCEPT, "application/json, text/event-stream");
+        let session = self.session.borrow().clone();
         let headers = [
             ("mcp-protocol-version", Some(revision)),
             ("mcp-method", message["method"].as_str()),
             ("mcp-name", message["params"]["name"].as_str()),
-            (SESSION_HEADER, self.session.get().and_then(|id| id.to_str().ok())),
+            (SESSION_HEADER, session.as_ref().and_then(|id| id.to_str().ok())),
         ];
         for (name, value) in headers.into_iter().filter_map(|(name, value)| Some((name, value?))) {
             request = request.header(name, value);
@@ -60,7 +61,7 @@ impl Endpoint {
         let status = response.status();
         ensure!(status.is_success(), "HTTP {status}: {:.200}", response.text().await.unwrap_or_default().trim());
         if let Some(id) = response.headers().get(SESSION_HEADER) {
-            self.session.get_or_init(|| id.clone());
+            self.session.replace(Some(id.clone()));
         }
         if message["id"].is_null() {
             return Ok(Value::Null);
@@ -72,10 +73,11 @@ impl Endpoint {
         serde_json::from_slice(&response.bytes().await?).context("the reply is not JSON, so this is no MCP endpoint")
     }
 
-    pub async fn end_session(self) {
-        if let Some(id) = self.session.get() {
-            let _ = self.client.delete(self.url).header(SESSION_HEADER, id).timeout(DRAIN_TIME).send().await;
-        }
+    /// Says whether there was a session to end.
+    pub async fn end_session(&self) -> bool {
+        let Some(id) = self.session.take() else { return false };
+        let _ = self.client.delete(self.url.clone()).header(SESSION_HEADER, id).timeout(DRAIN_TIME).send().await;
+        true
     }
 }
 

@@ -187,14 +187,20 @@ impl Session {
         Ok(futures::future::try_join_all((0..in_flight).map(|_| lane())).await?.concat())
     }
 
+    /// Where the server keeps an HTTP session, ends it and starts another.
+    pub async fn renew(&mut self) -> Result<()> {
+        match &self.wire {
+            Wire::Http(endpoint) if endpoint.end_session().await => self.greet().await,
+            _ => Ok(()),
+        }
+    }
+
     pub async fn close(self) {
-        match (self.child, self.wire) {
-            (Some(child), wire) => {
-                drop(wire);
-                program::stop(child).await;
-            }
-            (None, Wire::Http(endpoint)) => endpoint.end_session().await,
-            (None, Wire::Stdio(_)) => {}
+        if let Some(child) = self.child {
+            drop(self.wire);
+            program::stop(child).await;
+        } else if let Wire::Http(endpoint) = self.wire {
+            endpoint.end_session().await;
         }
     }
 }

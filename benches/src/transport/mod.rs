@@ -37,8 +37,8 @@ impl Contender<'_> {
 pub async fn run(options: Options) -> Result<Report> {
     let plot_file = options.plot.as_deref().map(report::create).transpose()?;
     let (plan, mut report) = (Plan::new(&options)?, Report::new("transport"));
-    let contenders = connect(&plan, &options.revision, &mut report).await?;
-    let measured = measure(&plan, &options, &contenders, &mut report).await;
+    let mut contenders = connect(&plan, &options.revision, &mut report).await?;
+    let measured = measure(&plan, &options, &mut contenders, &mut report).await;
     for contender in contenders {
         contender.session.close().await;
     }
@@ -66,7 +66,7 @@ async fn connect<'a>(plan: &'a Plan, revisions: &[String], report: &mut Report) 
     Ok(contenders)
 }
 
-async fn measure(plan: &Plan, options: &Options, contenders: &[Contender<'_>], report: &mut Report) -> Result<()> {
+async fn measure(plan: &Plan, options: &Options, contenders: &mut [Contender<'_>], report: &mut Report) -> Result<()> {
     say("cold start");
     let mut times = vec![Samples::default(); contenders.len()];
     for turn in interleaved(contenders.len(), options.starts) {
@@ -92,18 +92,21 @@ async fn measure(plan: &Plan, options: &Options, contenders: &[Contender<'_>], r
 }
 
 async fn time_calls(
-    contenders: &[Contender<'_>],
+    contenders: &mut [Contender<'_>],
     request: &Request,
     calls: u32,
     in_flight: u32,
 ) -> Result<Vec<Samples>> {
-    for contender in contenders {
+    for contender in &*contenders {
         contender.session.time(request, WARM_UP_CALLS * in_flight, in_flight).await.context(contender.label())?;
     }
     let mut times = vec![Samples::default(); contenders.len()];
     let batch = calls.div_ceil(BATCHES).max(in_flight);
     for turn in interleaved(contenders.len(), calls.div_ceil(batch)) {
-        times[turn].extend(contenders[turn].session.time(request, batch, in_flight).await?);
+        let session = &mut contenders[turn].session;
+        // rmcp scans a session's replies of the last minute at each message, and no agent makes thousands in a minute.
+        session.renew().await?;
+        times[turn].extend(session.time(request, batch, in_flight).await?);
     }
     Ok(times)
 }
