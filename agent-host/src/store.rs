@@ -39,7 +39,15 @@ impl Store {
     pub fn create(&self) -> Result<RunFolder> {
         let id = uuid::Uuid::new_v4().simple().to_string()[..8].to_owned();
         let path = self.folder.join("runs").join(&id);
-        let made = fs::create_dir_all(&path).and_then(|()| replace_file(&self.folder.join(".gitignore"), b"*\n"));
+        // Other tools keep files of the user's in `.agent/` too, and those must stay visible to git.
+        let patterns = if self.folder.exists() { "/.gitignore\n/runs/\n/state.json\n" } else { "*\n" };
+        let made = fs::create_dir_all(&path).and_then(|()| {
+            let files = [(self.folder.join(".gitignore"), patterns), (self.folder.join("runs/.gitignore"), "*\n")];
+            files
+                .iter()
+                .filter(|(file, _)| !file.exists())
+                .try_for_each(|(file, text)| replace_file(file, text.as_bytes()))
+        });
         made.with_context(|| format!("cannot write in {}", self.folder.display()))?;
         Ok(RunFolder { id, path })
     }

@@ -61,6 +61,9 @@ struct Options {
     /// Serve agent-host: keep its private repository in DIR, and offer checkpoints
     #[arg(long, value_name = "DIR", hide = true)]
     hosted: Option<PathBuf>,
+    /// Leave background jobs running at exit
+    #[arg(long)]
+    keep_jobs: bool,
 }
 
 fn main() -> ExitCode {
@@ -112,7 +115,9 @@ fn run(transport: Transport) -> anyhow::Result<()> {
             _ = hangup.recv() => Ok(()),
         }
     });
-    toolbox.processes.end_all();
+    if !options.keep_jobs {
+        toolbox.processes.end_all();
+    }
     toolbox.workspace.remove_temporary_scratch();
     telemetry.flush();
     // A shutdown would wait on the read of standard input, or pull the timers from under calls that still run.

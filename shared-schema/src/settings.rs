@@ -26,6 +26,7 @@ pub struct Settings {
     pub copy: Vec<PathBuf>,
     pub mount: Vec<PathBuf>,
     pub in_place: bool,
+    pub keep_jobs: bool,
     pub no_guard: bool,
     pub setup: Option<String>,
     pub verify: Option<String>,

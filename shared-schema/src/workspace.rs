@@ -12,6 +12,8 @@ pub const TAKE_URI: &str = "checkpoint://take/";
 pub const PACK_URI: &str = "checkpoint://pack/";
 /// The archive of `--copy` files, in the server's state folder.
 pub const COPIES_FILE: &str = "copies.tar";
+/// Names the Python environment that set-up may make. Its programs come first on `PATH`.
+pub const VENV_VARIABLE: &str = "AGENT_HOST_VENV";
 /// The branch of the private repository that stays on the base commit.
 pub const BASE_REF: &str = "base";
 
@@ -24,8 +26,10 @@ pub enum Request {
     EndSetup,
     /// Makes the files equal to those of `commit`, and moves the branch to `head` if that is given.
     Restore { commit: String, head: Option<String> },
-    /// Lists, and with `remove` deletes, ignored files that appeared after set-up. No checkpoint holds them.
-    Strays { remove: bool },
+    /// Deletes and lists the ignored files and empty folders that appeared after set-up. No checkpoint holds them.
+    RemoveStrays,
+    /// Lists some of the files that set-up installed and that have changed since.
+    AlteredSetup,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -40,4 +44,6 @@ pub struct Checkpoint {
     pub pack_bytes: u64,
     /// Files that could not be saved, each with the reason.
     pub left_out: Vec<String>,
+    /// Work that git holds outside the files, such as a stash.
+    pub parked: Vec<String>,
 }

@@ -145,9 +145,9 @@ impl NoReply {
         match self {
             Self::Overflow(window) => {
                 let reason = format!(
-                    "the prompt does not fit a context of {window} tokens, even compacted. Use a model or a server with a larger window"
+                    "the prompt does not fit a context of {window} tokens, even compacted. Raise --max-context, or use a model with a larger window"
                 );
-                Ending::limit(reason, "--max-context 200000".into())
+                Ending::new(Outcome::Limit, reason)
             }
             Self::Failed(reason) => Ending::new(Outcome::Error, reason),
             Self::Ended(ending) => ending,

@@ -218,8 +218,7 @@ impl Agent {
 }
 
 fn asks_to_finish(reply: &Reply) -> bool {
-    let is_finished_plan =
-        |call: &Call| matches!(Action::parse(call), Ok(Action::Plan(plan)) if plan.iter().all(Todo::is_done));
+    let is_finished_plan = |call: &Call| matches!(Action::parse(call), Ok(Action::Plan(plan)) if !plan.is_empty() && plan.iter().all(Todo::is_done));
     let is_whole = !reply.is_cut_short() && reply.finish_reason != "content_filter" && !watch::has_call_as_text(reply);
     is_whole && !reply.text.trim().is_empty() && reply.calls.iter().all(is_finished_plan)
 }

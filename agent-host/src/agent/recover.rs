@@ -42,11 +42,12 @@ impl Agent {
             let state = self.recorder.state();
             (state.tip().unwrap_or(&source.base).to_owned(), state.left_out.clone())
         };
-        let saved = self.workspace.checkpoint(&since).await?;
+        let mut saved = self.workspace.checkpoint(&since).await?;
+        saved.left_out.append(&mut saved.parked);
         let is_news = saved.left_out != known && !saved.left_out.is_empty();
         let note = is_news.then(|| {
             format!(
-                "These files cannot be saved or delivered: {}",
+                "Not saved, and not to be delivered as things stand: {}",
                 shared_schema::clip(&saved.left_out.join(", "), 2000)
             )
         });

@@ -35,7 +35,7 @@ pub async fn examine(repo: &str, flags: Flags) -> bool {
     };
     let opened = async {
         let place = Place::find(repo, true).await?;
-        let (settings, warnings) = config::from_files(&place.root)?;
+        let (settings, warnings) = config::from_files(&place.root, &place.scope)?;
         warnings.iter().for_each(|warning| Warnings.warn(warning));
         anyhow::Ok((config::finish(settings, flags)?, place))
     };

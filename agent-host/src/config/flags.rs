@@ -54,6 +54,10 @@ pub struct Flags {
     #[arg(long, help_heading = "Sandbox")]
     #[serde(skip)]
     pub in_place: bool,
+    /// With --in-place, leave the model's background jobs running after the run
+    #[arg(long, help_heading = "Sandbox")]
+    #[serde(skip)]
+    pub keep_jobs: bool,
     /// Turn the command guard off
     #[arg(long, help_heading = "Sandbox")]
     pub no_guard: bool,
@@ -136,6 +140,7 @@ impl Flags {
         settings.copy.extend(self.copy);
         settings.mount.extend(self.mount.iter().map(|path| folder.join(path)));
         settings.in_place |= self.in_place;
+        settings.keep_jobs |= self.keep_jobs;
         settings.no_guard |= self.no_guard;
         over(&mut settings.setup, self.setup);
         over(&mut settings.verify, self.verify);

@@ -39,14 +39,22 @@ pub fn cache_folder() -> Result<PathBuf> {
 }
 
 /// The settings that the files give for the repository at `root`, and warnings about what was not taken from them.
-pub fn from_files(root: &Path) -> Result<(Settings, Vec<String>)> {
+pub fn from_files(root: &Path, scope: &str) -> Result<(Settings, Vec<String>)> {
     let (mut settings, mut warnings) = (Settings::default(), Vec::new());
     let folder = config_folder()?;
     if let Some(flags) = read_file(&folder.join("config.toml"), None)? {
         flags.apply(&mut settings, &folder);
     }
     let path = root.join(".agent.toml");
-    if let Some(flags) = read_file(&path, Some(&REPOSITORY_KEYS))? {
+    if let Some(mut flags) = read_file(&path, Some(&REPOSITORY_KEYS))? {
+        // Commands start in the scope, but the file's were written for its own folder.
+        for command in [&mut flags.setup, &mut flags.verify]
+            .into_iter()
+            .flatten()
+            .filter(|command| !scope.is_empty() && !command.is_empty())
+        {
+            command.insert_str(0, &format!("cd {}; ", "../".repeat(scope.split('/').count())));
+        }
         let allowed = settings.limits;
         flags.apply(&mut settings, root);
         let lowered = lower(settings.limits, allowed);
@@ -118,6 +126,7 @@ pub fn finish(mut settings: Settings, flags: Flags) -> Result<Settings> {
         !settings.in_place || sandbox == SandboxKind::None,
         "--in-place works on this machine with no sandbox. Add --sandbox none if you mean that"
     );
+    ensure!(!settings.keep_jobs || settings.in_place, "--keep-jobs needs --in-place; a sandbox takes its jobs with it");
     if matches!(sandbox, SandboxKind::E2b | SandboxKind::Daytona) {
         ensure!(settings.transport == Transport::Http, "a cloud sandbox is reached over HTTP. Drop --transport stdio");
         ensure!(settings.mount.is_empty(), "--mount cannot reach a cloud sandbox. Use --copy");
@@ -170,7 +179,10 @@ pub fn take_variables(settings: &mut Settings) -> Result<Vec<(String, String)>> 
 }
 
 fn is_sensitive(name: &str, value: &str) -> bool {
-    let name = name.to_uppercase();
-    ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"].iter().any(|word| name.contains(word))
+    let is_telling =
+        |word: &str| ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIALS"].iter().any(|end| word.ends_with(end));
+    // A plain word such as `development` is a placeholder, and redacting it would garble the project's files.
+    let is_plain_word = value.len() < 20 && value.chars().all(|c| c.is_ascii_lowercase());
+    (name.to_uppercase().split('_').any(is_telling) && !is_plain_word)
         || url::Url::parse(value).is_ok_and(|url| url.password().is_some())
 }

@@ -21,6 +21,7 @@ struct Group {
 pub struct Loaded {
     pub scripts: Vec<Script>,
     pub warnings: Vec<String>,
+    is_disabled: bool,
 }
 
 /// The hooks of `file`, and those of the repository at `project` if the user trusts them as they are now.
@@ -53,7 +54,11 @@ impl Loaded {
             !EVENTS.iter().any(|event| settings.get(event).is_some()),
             "{name}: events belong under the key `hooks`"
         );
-        if settings["disableAllHooks"] == true || settings["hooks"].is_null() {
+        self.is_disabled = settings["disableAllHooks"].as_bool().unwrap_or(self.is_disabled);
+        if self.is_disabled {
+            self.scripts.clear();
+        }
+        if self.is_disabled || settings["hooks"].is_null() {
             return Ok(());
         }
         for (written, groups) in
@@ -101,12 +106,12 @@ impl Loaded {
     }
 }
 
-/// Plain words are a list of exact names. Anything else is a regular expression that may match anywhere.
+/// Plain words are a list of whole names, in any letter case. Anything else is a regular expression that may match anywhere.
 fn matcher(text: &str) -> Result<Regex> {
     let pattern = if matches!(text.trim(), "" | "*") {
         String::new()
     } else if text.chars().all(|c| c.is_ascii_alphanumeric() || "_- ,|".contains(c)) {
-        format!("^({})$", text.split(['|', ',']).map(str::trim).collect::<Vec<_>>().join("|"))
+        format!("(?i)^({})$", text.split(['|', ',']).map(str::trim).collect::<Vec<_>>().join("|"))
     } else {
         text.to_owned()
     };

@@ -1,12 +1,13 @@
 //! Runs one hook's process, with bounds on its time and its output.
 
+use std::os::unix::fs::FileExt;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 /// Room for an `updatedInput` that holds a whole file.
@@ -23,6 +24,12 @@ pub struct Exit {
 /// Ends the hook's children too, if its time runs out or the run is stopped.
 struct Group(Option<Pid>);
 
+impl Group {
+    fn of(leader: &Child) -> Self {
+        Self(leader.id().and_then(|id| Pid::from_raw(id as i32)))
+    }
+}
+
 impl Drop for Group {
     fn drop(&mut self) {
         if let Some(leader) = self.0 {
@@ -34,7 +41,7 @@ impl Drop for Group {
 pub async fn run(mut command: Command, input: String, limit: Duration) -> Result<Exit> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let mut child = command.spawn().context("did not start")?;
-    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+    let mut group = Group::of(&child);
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let (mut output, mut errors) = (Vec::new(), Vec::new());
     let feed = async move {
@@ -59,6 +66,19 @@ pub async fn run(mut command: Command, input: String, limit: Duration) -> Result
     group.0 = None;
     let code = status.code().with_context(|| format!("was ended by {status}"))?;
     Ok(Exit { code, stdout: crate::text::decode(&output), stderr: crate::text::decode(&errors) })
+}
+
+/// Starts a hook that nobody waits for. It may outlive the host, which keeps its time limit only until then.
+pub fn detach(mut command: Command, input: &str, limit: Duration) -> std::io::Result<()> {
+    let file = tempfile::tempfile()?;
+    file.write_all_at(input.as_bytes(), 0)?;
+    let mut child = command.stdin(file).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()?;
+    tokio::spawn(async move {
+        if timeout(limit, child.wait()).await.is_err() {
+            drop(Group::of(&child));
+        }
+    });
+    Ok(())
 }
 
 async fn collect(pipe: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) -> Option<u64> {

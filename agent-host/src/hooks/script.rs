@@ -21,6 +21,8 @@ use crate::stop::Ending;
 
 /// Claude Code's limit on each string that a hook returns.
 const MAX_TEXT_BYTES: usize = 10_000;
+const SCRIPT_KINDS: [&str; 14] =
+    ["sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "jq", "awk"];
 const PROJECT_VARIABLE: &str = "CLAUDE_PROJECT_DIR";
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -77,7 +79,7 @@ impl Script {
             .join(" ")
     }
 
-    /// The files of the project that the command names.
+    /// The project's scripts that the command names. Other files, such as a log that it writes, may change freely.
     pub fn named_files(&self) -> Vec<PathBuf> {
         let line = self
             .command_line()
@@ -85,7 +87,11 @@ impl Script {
             .replace(&format!("${PROJECT_VARIABLE}"), ".");
         let words = shlex::split(&line).unwrap_or_default();
         let paths = words.iter().map(|word| self.project.join(word.trim_end_matches(';')));
-        paths.filter(|path| path.starts_with(&self.project) && path.is_file()).collect()
+        let is_script = |path: &PathBuf| {
+            which::which(path).is_ok()
+                || path.extension().is_none_or(|kind| SCRIPT_KINDS.iter().any(|known| kind == *known))
+        };
+        paths.filter(|path| path.starts_with(&self.project) && path.is_file()).filter(is_script).collect()
     }
 
     fn applies(&self, trigger: &Trigger, input: &Value) -> bool {
@@ -175,11 +181,14 @@ impl Hook for Script {
     async fn run(&self, trigger: &Trigger, site: &Site<'_>) -> Option<Verdict> {
         trigger.event_name().filter(|event| *event == self.event)?;
         let input = Some(trigger.input(site, &self.project)).filter(|input| self.applies(trigger, input))?;
-        let running = process::run(self.command(), input.to_string(), self.time_limit());
         if self.handler.is_async {
-            tokio::spawn(running);
+            let started = process::detach(self.command(), &input.to_string(), self.time_limit());
+            started
+                .err()
+                .inspect(|error| site.recorder.warn(&format!("An async {} hook did not start: {error}", self.event)));
             return None;
         }
+        let running = process::run(self.command(), input.to_string(), self.time_limit());
         let (started, hook) = (Instant::now(), crate::text::one_line(&self.command_line(), 80));
         let name = format!("the {} hook `{hook}`", self.event);
         let mut verdict =

@@ -70,6 +70,7 @@ impl Failure {
         let hint = match code {
             401 => ". Check the key: OPENROUTER_API_KEY for OpenRouter, AGENT_HOST_API_KEY elsewhere",
             402 if after.is_none() => ". Add credit, then resume",
+            400 if whole.contains("max_tokens") => ". Lower --max-turn-tokens",
             404 => ". Check --model, and that --base-url ends in /v1",
             _ => "",
         };

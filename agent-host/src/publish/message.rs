@@ -8,6 +8,8 @@ use shared_schema::{RunState, clip, name_of, plural};
 
 use crate::text::{head_and_tail, last_lines, one_line, printable};
 
+/// Opens the title of unfinished work. Gitea takes it as the mark of a draft.
+pub const UNFINISHED_MARK: &str = "WIP: ";
 const TITLE_BYTES: usize = 72;
 /// These keep the body under GitHub's 65,536 characters, however long its parts are.
 const PROSE_BYTES: usize = 8000;
@@ -56,7 +58,10 @@ pub fn commit_message(state: &RunState, outcome: Outcome) -> (String, String) {
         let (title, body) = split_summary(&state.summary);
         (title.map_or_else(from_task, String::from), clip(body, PROSE_BYTES))
     } else {
-        (format!("WIP: {}", from_task()), format!("The run ended as `{}` before the work was done.", name_of(outcome)))
+        (
+            format!("{UNFINISHED_MARK}{}", from_task()),
+            format!("The run ended as `{}` before the work was done.", name_of(outcome)),
+        )
     };
     let (title, body) = (defuse(&title), defuse(&body));
     let body = textwrap::fill(

@@ -11,7 +11,7 @@ use base64::Engine;
 use shared_schema::event::{Delivery, Outcome, RunResult};
 use shared_schema::{Publish, RunState, plural};
 
-pub use message::{commit_message, defuse};
+pub use message::{UNFINISHED_MARK, commit_message, defuse};
 
 use self::forge::{Forge, Login, PullRequest};
 use crate::recorder::Emit;
@@ -55,6 +55,12 @@ impl Publisher {
             forge.is_some() || remote.is_some(),
             "the repository has no remote to push to. Add one, or pass --publish none"
         );
+        if let (None, Some((name, _))) = (&forge, &remote) {
+            let listing = Git::with_user_login(&repo.root, &["ls-remote", "--", name, "HEAD"]).text().await;
+            listing.with_context(|| {
+                format!("cannot reach the remote {name}. Check that `git fetch` works, or pass --publish none")
+            })?;
+        }
         Ok(Some(Self { repo, remote, forge, opens_pull_request: mode == Publish::Pr }))
     }
 

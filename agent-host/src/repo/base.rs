@@ -68,7 +68,11 @@ impl Repo {
             // By the index's own time git knows which files it must read again.
             std::fs::File::open(&index)?.set_modified(original.metadata()?.modified()?)?;
         }
-        self.git(&["add", "--all"]).env("GIT_INDEX_FILE", &index).text().await?;
+        self.git(&["add", "--all"])
+            .env("GIT_INDEX_FILE", &index)
+            .text()
+            .await
+            .context("cannot take the uncommitted changes. Ignore or remove what git names")?;
         let tree = self.git(&["write-tree"]).env("GIT_INDEX_FILE", &index).text().await?;
         self.commit(&tree, parent, message).await
     }

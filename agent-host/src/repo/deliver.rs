@@ -1,5 +1,7 @@
 //! Turns a checkpoint into commits on the run's branch.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 
 use super::Repo;
@@ -29,14 +31,16 @@ impl Repo {
     async fn copy_model_commits(&self, base: &str, checkpoint: &str) -> Result<String> {
         let range = format!("{base}..{checkpoint}^");
         let commits = self.git(&["rev-list", "--reverse", "--first-parent", &range]).text().await.unwrap_or_default();
-        let (delivered, mut tip) = (self.changes(base, checkpoint).await?, base.to_owned());
+        let delivered: HashSet<String> =
+            self.changes(base, checkpoint).await?.into_iter().map(|change| change.path).collect();
+        let mut tip = base.to_owned();
         if commits.lines().count() > MAX_KEPT_COMMITS {
             return Ok(tip);
         }
         for commit in commits.lines() {
             // A file that was committed and later dropped, such as a copied secret, must not ride along in history.
             let touched = self.changes(base, commit).await?;
-            if !touched.iter().all(|change| delivered.iter().any(|kept| kept.path == change.path)) {
+            if !touched.iter().all(|change| delivered.contains(&change.path)) {
                 return Ok(base.to_owned());
             }
             let message = self.git(&["log", "-1", "--no-show-signature", "--format=%B", commit]).text().await?;

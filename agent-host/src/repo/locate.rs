@@ -78,11 +78,15 @@ async fn clone(url: &str, refresh: bool) -> Result<PathBuf> {
     let updated = async {
         if folder.exists() {
             Git::with_user_login(&folder, &["fetch", "--quiet", "--prune", "origin"]).text().await?;
-            // A clone that the user has worked in is left as it is.
-            let _ = Git::new(&folder, &["merge", "--quiet", "--ff-only", "@{upstream}"]).text().await;
+            // Detached, so that no branch moves, whatever became of the remote's history.
+            Git::new(&folder, &["checkout", "--quiet", "--detach", "origin/HEAD"]).text().await?;
         } else {
             let partial = tempfile::tempdir_in(&clones)?;
             Git::with_user_login(&clones, &["clone", "--quiet", "--", url]).arg(partial.path()).text().await?;
+            // A local branch would go stale, and `--base` would prefer it to the remote's.
+            let branch = Git::new(partial.path(), &["symbolic-ref", "HEAD"]).text().await?;
+            Git::new(partial.path(), &["checkout", "--quiet", "--detach"]).text().await?;
+            Git::new(partial.path(), &["update-ref", "-d", &branch]).text().await?;
             std::fs::rename(partial.keep(), &folder)?;
         }
         anyhow::Ok(())

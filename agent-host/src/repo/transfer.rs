@@ -8,7 +8,9 @@ use anyhow::{Context, Result, ensure};
 use super::{Repo, checkpoint_ref};
 
 /// What tools leave behind in any project, whether or not its `.gitignore` says so.
-const USUAL_LITTER: &str = "/.agent/runs/\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\nnode_modules/\n";
+const USUAL_LITTER: &str = "/.agent/runs/\n__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n/node_modules/\n";
+/// A larger pack may hold thousands of objects, and is kept whole. Keeping every pack would leave one for each turn.
+const MAX_LOOSE_BYTES: u64 = 128 << 10;
 
 impl Repo {
     /// Writes a pack and its index into `folder`. It holds `commit` with no history, or what `commit` adds to `since`.
@@ -37,7 +39,11 @@ impl Repo {
             commit.len() == 40 && commit.bytes().all(|byte| byte.is_ascii_hexdigit()),
             "the sandbox named no commit"
         );
-        self.git(&["unpack-objects", "-q", "--strict"]).input_file(pack).text().await?;
+        let is_large = pack.metadata()?.len() > MAX_LOOSE_BYTES;
+        self.git(if is_large { &["index-pack", "--stdin", "--strict"] } else { &["unpack-objects", "-q", "--strict"] })
+            .input_file(pack)
+            .text()
+            .await?;
         self.keep(id, commit).await
     }
 

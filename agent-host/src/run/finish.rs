@@ -8,7 +8,7 @@ use shared_schema::name_of;
 
 use super::result;
 use crate::hooks::{Hooks, Site, Trigger};
-use crate::publish::{Publisher, commit_message};
+use crate::publish::{Publisher, UNFINISHED_MARK, commit_message};
 use crate::recorder::{Emit, Recorder};
 use crate::repo::Repo;
 use crate::stop::{Ending, Flow};
@@ -46,7 +46,13 @@ impl Finish<'_> {
             return Ok(());
         }
         let (title, message) = commit_message(&state, ending.outcome);
-        let commit = repo.commit_work(base, tip, earlier.map(|earlier| &*earlier.commit), &message).await?;
+        let mut commit = repo.commit_work(base, tip, earlier.map(|earlier| &*earlier.commit), &message).await?;
+        if ending.outcome == Outcome::Done
+            && earlier.is_some_and(|earlier| earlier.commit == commit && earlier.title.starts_with(UNFINISHED_MARK))
+        {
+            // The unfinished commit may have been pushed, so it stays, and an empty one says what the work became.
+            commit = repo.commit(&repo.tree(&commit).await?, &commit, &message).await?;
+        }
         let wanted = earlier.map_or(format!("agent/{}", state.start.id), |earlier| earlier.branch.clone());
         let branch = repo.free_branch(&wanted, &commit).await?;
         if branch != wanted {

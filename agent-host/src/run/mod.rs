@@ -20,6 +20,7 @@ use self::prepare::{Launch, Parts};
 use crate::agent::Agent;
 use crate::cli::PublishArgs;
 use crate::hooks::{Hooks, Site};
+use crate::model::Recording;
 use crate::publish::Publisher;
 use crate::recorder::{Emit, Recorder};
 use crate::repo::Place;
@@ -82,9 +83,24 @@ async fn drive(agent: &mut Agent, gates: &mut Gates, message: Option<String>) ->
     stop.race(agent.workspace.open(checkpoint.as_deref(), &agent.recorder)).await??;
     agent.brief(message).await?;
     loop {
-        agent.work().await?;
-        if let Some(objection) = gates.objection(agent).await? {
-            agent.recorder.tell_model(objection);
+        let round = async {
+            agent.work().await?;
+            gates.objection(agent).await
+        };
+        match round.await {
+            Ok(objection) => objection.into_iter().for_each(|objection| agent.recorder.tell_model(objection)),
+            Err(ending) => {
+                // A recorded run that failed may have been resumed.
+                let goes_on =
+                    ending.outcome == Outcome::Failed && agent.model.recording().is_some_and(Recording::has_next_turn);
+                if goes_on {
+                    agent.read_inbox().await?;
+                }
+                if !goes_on || agent.recorder.state().asks_to_finish {
+                    return Err(ending);
+                }
+                *gates = Gates::default();
+            }
         }
         // The user may have typed something while the check ran.
         agent.read_inbox().await?;

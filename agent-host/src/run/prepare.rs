@@ -45,7 +45,7 @@ pub struct Parts {
 pub async fn new_run(args: RunArgs) -> Result<Launch> {
     let task = check_task(&args.task, "the task")?;
     let place = Place::find(&args.repo, true).await?;
-    let (settings, warnings) = config::from_files(&place.root)?;
+    let (settings, warnings) = config::from_files(&place.root, &place.scope)?;
     let settings = config::finish(settings, args.flags)?;
     let start = Start { task, scope: place.scope.clone(), settings, ..Start::default() };
     begin(place, start, &args.from, None, warnings).await
@@ -62,7 +62,7 @@ pub async fn replay(args: ReplayArgs) -> Result<Launch> {
     let recording = Recording::read(&journal)?;
     let (recorded, place) = (recording.state.start.clone(), Place::find(&args.repo, true).await?);
     // A bundle may be a stranger's, so it gets no more say than a repository has.
-    let (own, mut warnings) = config::from_files(&place.root)?;
+    let (own, mut warnings) = config::from_files(&place.root, &place.scope)?;
     let Settings { model, setup, verify, require_verify, review, limits, .. } = recorded.settings;
     let limits = shared_schema::Limits { max_time_ms: None, ..limits };
     let settings =

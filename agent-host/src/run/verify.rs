@@ -58,6 +58,17 @@ impl Verifier {
                 fails_on_base: None,
             });
         };
+        // With the network on, the model may have installed what its change needs, which a new set-up would lack.
+        let altered = if agent.workspace.recipe.spec.settings.network {
+            Vec::new()
+        } else {
+            agent.workspace.altered_setup().await?
+        };
+        if let Some(file) = altered.first() {
+            agent.recorder.note(&format!("{file} has changed since set-up, so the check runs in a fresh sandbox."));
+            let checkpoint = agent.recorder.state().checkpoint.clone();
+            agent.workspace.replace(checkpoint.as_deref(), &agent.recorder).await?;
+        }
         // Neither a job that the model left running nor an ignored file that it made is delivered, so neither may help.
         agent.workspace.restart().await?;
         let strays = agent.workspace.remove_strays().await?;
@@ -66,13 +77,20 @@ impl Verifier {
         let mut result = settle(agent, &repo, command).await?;
         let tip = recorder.state().tip().unwrap_or(&base).to_owned();
         let (tree, passed) = (repo.tree(&tip).await?, result.succeeded());
+        if let Some(file) = altered.first().filter(|_| !passed) {
+            result.text += &format!(
+                "\nChanges to what set-up installed, such as {file}, are not delivered. The sandbox was made anew without them, scratch folder included."
+            );
+        }
         if !passed && !strays.is_empty() {
             let names = shared_schema::clip(&strays.join(", "), 1000);
             result.text += &format!(
                 "\nThese ignored paths would not be delivered, so they were removed before the check: {names}"
             );
         }
-        if result.meta.exit_code != Some(0) && self.fails_on_base.is_none() {
+        if (result.meta.timed_out || result.meta.exit_code.is_some_and(|code| code != 0))
+            && self.fails_on_base.is_none()
+        {
             self.fails_on_base = Some(
                 tree == repo.tree(&base).await? || {
                     workspace.switch_to(&base).await?;
@@ -92,6 +110,13 @@ impl Verifier {
 async fn settle(agent: &Agent, repo: &Repo, command: &str) -> Result<ToolResult> {
     let (workspace, recorder, mut round) = (&agent.workspace, &agent.recorder, 1);
     let first = recorder.state().tip().unwrap_or_default().to_owned();
+    let unsaved = workspace.checkpoint(&first).await?.left_out;
+    if !unsaved.is_empty() {
+        let names = shared_schema::clip(&unsaved.join(", "), 1000);
+        return Ok(ToolResult::error(format!(
+            "It was not run, as these files cannot be delivered. Delete or ignore them: {names}"
+        )));
+    }
     loop {
         let tip = recorder.state().tip().unwrap_or_default().to_owned();
         let mut result = workspace.shell(command, &workspace.recipe.scope, recorder).await?;

@@ -15,11 +15,10 @@ use async_trait::async_trait;
 use shared_schema::{SandboxKind, Settings};
 
 pub use binary::ServerBinary;
+pub use shared_schema::workspace::VENV_VARIABLE;
 
 use crate::mcp::Endpoint;
 
-/// Names the Python environment that set-up may make. Its programs come first on `PATH`.
-pub const VENV_VARIABLE: &str = "AGENT_HOST_VENV";
 /// Python takes a cached module for current when size and second agree, which a quick edit defeats.
 const NO_STALE_BYTECODE: (&str, &str) = ("PYTHONDONTWRITEBYTECODE", "1");
 
@@ -86,6 +85,9 @@ impl Spec {
         arguments.extend(["--root", &layout.root, "--scratch", &layout.scratch]);
         if !self.settings.in_place {
             arguments.extend(["--hosted", &layout.state]);
+        }
+        if self.settings.keep_jobs {
+            arguments.push("--keep-jobs");
         }
         let cap = self.max_result_tokens.map(|tokens| format!("--max-result-tokens={tokens}"));
         arguments.into_iter().map(String::from).chain(cap).collect()

@@ -218,7 +218,12 @@ impl Workspace {
 
     /// Deletes the ignored files that appeared after set-up, and names them.
     pub async fn remove_strays(&self) -> Result<Vec<String>> {
-        Ok(self.client()?.workspace(&Request::Strays { remove: true }).await?.paths)
+        Ok(self.client()?.workspace(&Request::RemoveStrays).await?.paths)
+    }
+
+    /// Some of the files that set-up installed and that have changed since.
+    pub async fn altered_setup(&self) -> Result<Vec<String>> {
+        Ok(self.client()?.workspace(&Request::AlteredSetup).await?.paths)
     }
 
     fn source(&self) -> Result<&Source> {

@@ -36,6 +36,15 @@ impl Recipe {
     /// Takes credentials out of `settings`. The run's id is the caller's to fill in.
     pub async fn gather(checkout: &Path, scope: &str, source: Option<Source>, settings: &mut Settings) -> Result<Self> {
         let variables = crate::config::take_variables(settings)?;
+        // Commands are stored redacted, and what is stored is what runs.
+        let holds_secret = [&settings.setup, &settings.verify]
+            .into_iter()
+            .flatten()
+            .any(|command| crate::secrets::redact(command) != *command);
+        ensure!(
+            !holds_secret,
+            "the set-up or verify command holds a credential. Pass that with --env, and name the variable in the command"
+        );
         for path in &mut settings.copy {
             *path = inside_checkout(checkout, path)?;
         }

@@ -93,6 +93,13 @@ fn at_a_limit_the_user_gets_the_work_what_is_left_and_the_command() {
 }
 
 #[test]
+fn a_given_price_does_not_pass_to_another_model() {
+    let (world, model) = (World::new(), Endpoint::script([shell("true"), say("Done.")]));
+    world.run(&model, &["--price", "0,0", "--max-turns=1"]).ends("limit");
+    assert!(world.resume(&model, &["--model", "small/scripted", "--max-turns=2"]).ends("done").cost() > 0.0);
+}
+
+#[test]
 fn one_turn_adds_only_so_many_tokens() {
     let read = json!({ "command": "seq 1500" });
     let model = Endpoint::script([

@@ -73,6 +73,16 @@ fn a_subfolder_scopes_the_work() {
 }
 
 #[test]
+fn the_repositorys_commands_run_from_its_top_and_its_own_agent_folder_is_spared() {
+    let world =
+        World::with_files(&[(".agent.toml", "verify = 'test -d deep/api'"), ("deep/api/x", ""), (".agent/rules", "")]);
+    world.write(".agent/new", "");
+    let model = editor();
+    world.host(&["run", "deep/api", "task", "--json", "--base-url", &model.url()]).ends("done");
+    assert_eq!(world.git(&["status", "--porcelain"]), "?? .agent/new");
+}
+
+#[test]
 fn instructions_never_come_from_outside_the_repository() {
     let (world, model) = (World::new(), editor());
     world.write("../canary", "PRIVATE");
@@ -87,7 +97,8 @@ fn a_url_is_cloned_and_kept_up_to_date() {
     let world = World::new();
     let url = format!("file://{}", world.repo.display());
     for content in ["first", "second"] {
-        world.commit(&[("a.txt", content)]);
+        world.write("a.txt", content);
+        world.git(&["commit", "-qa", "--amend", "--no-edit"]);
         let model = Endpoint::script([shell("cat a.txt"), say("Done.")]);
         world.host(&["run", &url, "task", "--json", "--base-url", &model.url()]).ends("done");
         assert_has(&model.told(1), content);

@@ -189,6 +189,23 @@ fn a_repositorys_hooks_run_only_as_they_were_trusted() {
 }
 
 #[test]
+fn a_trusted_hook_may_write_its_log_and_outlive_the_run_until_it_is_disabled() {
+    let mut settings = hook("Notification", "", "sleep 0.2; echo seen >> .claude/runs.log");
+    settings["hooks"]["Notification"][0]["hooks"][0]["async"] = json!(true);
+    let (world, model) = (
+        World::with_files(&[(".claude/settings.json", &settings.to_string()), (".claude/runs.log", "")]),
+        Endpoint::answering(|_| say("Done.")),
+    );
+    world.host(&["trust"]).exits(0);
+    for runs in 1..=2 {
+        world.run(&model, &[]).ends("done");
+        wait_until("the hook has logged", || world.read(".claude/runs.log").lines().count() == runs);
+    }
+    world.write(".claude/settings.local.json", r#"{"disableAllHooks": true}"#);
+    assert_has(&world.host(&["trust"]).exits(0).stdout, "no hooks");
+}
+
+#[test]
 fn a_broken_hooks_file_is_named() {
     let (world, model) = (World::new(), Endpoint::script([]));
     run_with(&world, &hook("PreToolUse", "(", "true"), &model, &[]).refuses(&[

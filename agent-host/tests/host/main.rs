@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout, clippy::needless_pass_by_value)]
 
 mod bad_input;
+mod checkpoints;
 mod compaction;
 mod cost;
 mod everyday;

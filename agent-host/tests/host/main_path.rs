@@ -117,42 +117,6 @@ fn a_task_that_changes_nothing_has_a_summary_and_no_branch() {
 }
 
 #[test]
-fn what_set_up_leaves_stays_out_of_the_diff() {
-    let world = World::with_files(&[("a.txt", "one\n"), ("lock", "old\n")]);
-    let model =
-        Endpoint::script([shell("cat deps/x lock; echo two >> a.txt; git add -A; git commit -qm all"), say("Done.")]);
-    let ran = world.run(&model, &["--setup", "mkdir deps; echo installed > deps/x; echo new > lock"]).ends("done");
-    assert_has(&model.told(1), "installed\nnew");
-    assert_eq!(world.git(&["log", "--format=", "--name-only", &format!("main..{}", ran.text("branch"))]), "a.txt");
-}
-
-#[test]
-fn only_checked_objects_come_back() {
-    let world = World::new();
-    let plant = "d=$(git rev-parse --git-common-dir); mkdir -p $d/hooks; echo x > $d/hooks/post-checkout; git config core.pager planted";
-    let poison = "blob=$(echo x | git hash-object -w --stdin); inner=$(printf '100644 blob %s\\tconfig\\n' $blob | git mktree); \
-                  tree=$(printf '040000 tree %s\\t.git\\n' $inner | git mktree); git update-ref HEAD $(git commit-tree $tree -p HEAD -m bad); echo $tree";
-    let model = Endpoint::script([shell(&format!("{plant}; echo two >> a.txt")), shell(poison)]);
-    let ran = world.run(&model, &[]).ends("error");
-    assert_has(&ran.text("reason"), "hasDotgit");
-    assert_eq!(world.delivered(&ran, "a.txt"), "one\ntwo");
-    assert_lacks(&world.read(".git/config"), "planted");
-    assert!(!world.repo.join(".git/hooks/post-checkout").exists());
-    world.git(&["fsck", "--strict"]);
-}
-
-#[test]
-fn files_that_cannot_be_saved_are_reported() {
-    let world = World::new();
-    let model =
-        Endpoint::script([shell("truncate -s 101M big.bin; git init -q inner; echo kept > inner/x"), say("Done.")]);
-    let ran = world.run(&model, &[]).ends("done");
-    assert_eq!(ran.result()["left_out"], json!(["big.bin (over 100 MiB)"]));
-    assert_has(&model.told(1), "big.bin");
-    assert_eq!(world.delivered(&ran, "inner/x"), "kept");
-}
-
-#[test]
 fn the_example_replays_with_real_tests() {
     let world = World::with_files(&[]);
     succeed(world.program("cp").arg("-r").arg(project_file("examples/worker-race/project/.")).arg("."));

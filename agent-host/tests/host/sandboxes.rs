@@ -179,15 +179,32 @@ fn a_devcontainer_names_the_image_and_the_container_dies_with_the_host() {
 fn an_images_prepared_checkout_is_used_without_its_history() {
     let (mut world, image) = (World::new(), "localhost/agent-host-test-prepared");
     Backend::prepare("container", &mut world, None);
+    world.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{},sub", "1".repeat(40))]);
+    std::fs::create_dir(world.repo.join("sub")).unwrap();
+    world.commit(&[(".gitmodules", "[submodule \"sub\"]\npath = sub\nurl = ../sub\n")]);
     import_image(
         image,
-        "mkdir -p app/.git app/deps && echo fix > app/.git/answer && echo built > app/deps/lib && echo stale > app/a.txt",
+        "mkdir -p app/.git app/deps && echo fix > app/.git/answer && echo built > app/deps/lib && echo stale > app/a.txt && mkdir app/sub && echo inner | tee app/sub/x app/sub/.git app/.gitmodules",
         "WORKDIR /app",
     );
-    let model = Endpoint::script([shell("pwd; cat a.txt deps/lib .git/answer; touch new"), say("Done.")]);
+    let model = Endpoint::script([shell("pwd; cat a.txt deps/lib sub/x .git/answer; touch new"), say("Done.")]);
     let ran = world.run(&model, &["--sandbox", "container", "--image", image]).ends("done");
-    assert_has(&model.told(1), "/app\none\nbuilt\ncat: ");
+    assert_has(&model.told(1), "/app\none\nbuilt\ninner\ncat: ");
     assert_eq!(world.git(&["diff", "--name-only", "main", &ran.text("branch")]), "new");
+}
+
+#[test]
+fn in_place_can_leave_a_service_running() {
+    let (world, model) = (
+        World::new(),
+        Endpoint::script([
+            shell("(until [ -e go ] || [ ! -e a.txt ]; do sleep 0.05; done; touch alive) >/dev/null 2>&1 &"),
+            say("Done."),
+        ]),
+    );
+    world.run(&model, &["--sandbox", "none", "--in-place", "--keep-jobs"]).ends("done");
+    world.write("go", "");
+    wait_until("the job answers", || world.repo.join("alive").exists());
 }
 
 #[test]

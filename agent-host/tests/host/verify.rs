@@ -58,6 +58,39 @@ fn what_a_check_rewrites_is_checked_again_and_what_it_leaves_is_dropped() {
 }
 
 #[test]
+fn nothing_that_stays_behind_can_pass_a_check() {
+    let setup = "mkdir node_modules $AGENT_HOST_VENV; echo bug | tee node_modules/dep $AGENT_HOST_VENV/dep";
+    for (work, check) in [
+        ("echo fixed > node_modules/dep", "grep fixed node_modules/dep"),
+        ("echo fixed > $AGENT_HOST_VENV/dep", "grep fixed $AGENT_HOST_VENV/dep"),
+        ("mkdir empty", "test -d empty"),
+        ("truncate -s 101M big", "test -f big"),
+    ] {
+        let model = Endpoint::script([shell(work), say("Done."), say("Done.")]);
+        World::new().run(&model, &["--setup", setup, "--verify", check]).ends("failed");
+        assert_has(&model.told(2), "delivered");
+    }
+}
+
+#[test]
+fn a_check_that_redaction_would_change_is_refused() {
+    let flags = ["--env", "APP_TOKEN=abc123def456", "--verify", "grep abc123def456 a.txt"];
+    World::new().run(&Endpoint::script([]), &flags).refuses(&["holds a credential", "--env"]);
+}
+
+#[test]
+fn a_failed_run_that_was_resumed_ends_with_its_own_message_and_replays() {
+    let world = World::new();
+    let model =
+        Endpoint::script([write("b.txt", ""), say("Done."), say("Done."), shell("touch ok"), say("Add the file ok")]);
+    world.run(&model, &["--verify", "test -f ok"]).ends("failed");
+    world.resume(&model, &["--max-turns=4"]).ends("limit");
+    let ran = world.resume(&model, &["--max-turns=5"]).ends("done");
+    assert_eq!(world.git(&["log", "-1", "--format=%s", &ran.text("branch")]), "Add the file ok");
+    world.host(&["replay", &ran.text("trace_bundle"), ".", "--json"]).ends("done");
+}
+
+#[test]
 fn a_pass_does_not_outlive_a_later_change() {
     let world = World::new();
     world.run(&Endpoint::script([write("b.txt", "1"), say("Done.")]), &["--verify", "true"]).ends("done");

@@ -37,6 +37,8 @@ pub fn create(root: &Path, state: &Path, spec: &Spec) -> Result<()> {
     fs::write(path.join("shallow"), format!("{}\n", spec.base))?;
     fs::create_dir_all(path.join("info"))?;
     fs::write(path.join("info/exclude"), &spec.excludes)?;
+    // libgit2 cannot convert encodings, so git must not either: such files stay UTF-8, as they are in the commit.
+    fs::write(path.join("info/attributes"), "* !working-tree-encoding\n")?;
     let mut config = repo.config()?.open_level(git2::ConfigLevel::Local)?;
     // Collecting garbage would delete checkpoints, which no branch leads to.
     for (key, value) in [
@@ -64,7 +66,7 @@ pub fn create(root: &Path, state: &Path, spec: &Spec) -> Result<()> {
     // An image's own history may hold the answer to the task.
     remove(&root.join(".git"))?;
     fs::write(root.join(".git"), format!("gitdir: {}\n", admin.display()))?;
-    check_out(&Repository::open(&admin)?).context("cannot check out the base commit")?;
+    check_out(&Repository::open(&admin)?, root).context("cannot check out the base commit")?;
     // The copy keeps the time of the original, by which git knows the files that it must read again.
     fs::copy(admin.join("index"), state.join(INDEX_FILE))?;
     fs::File::open(state.join(INDEX_FILE))?.set_modified(fs::metadata(admin.join("index"))?.modified()?)?;
@@ -75,10 +77,30 @@ pub fn create(root: &Path, state: &Path, spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-/// Like git, this does not hash again what it unpacks: the host has just made the pack, and zlib checks each object.
-fn check_out(repo: &Repository) -> Result<(), git2::Error> {
+fn check_out(repo: &Repository, root: &Path) -> Result<()> {
+    // A checkout would empty the submodules that an image brings, so it passes them over.
+    let (mut checkout, mut wanted, tree) = (CheckoutBuilder::new(), git2::Index::new()?, repo.head()?.peel_to_tree()?);
+    if root.join(".gitmodules").exists() {
+        wanted.read_tree(&tree)?;
+    }
+    let submodules: Vec<_> = wanted.iter().filter(|entry| entry.mode == u32::from(git2::FileMode::Commit)).collect();
+    for path in submodules.iter().map(|entry| String::from_utf8_lossy(&entry.path)) {
+        remove(&root.join(&*path).join(".git"))?;
+        fs::create_dir_all(root.join(&*path))?;
+        checkout.path(format!("!{path}"));
+    }
+    if !submodules.is_empty() {
+        checkout.path("*");
+    }
+    // Like git, this does not hash again what it unpacks: the host has just made the pack, and zlib checks each object.
     git2::opts::strict_hash_verification(false);
-    let result = repo.checkout_head(Some(CheckoutBuilder::new().force()));
+    let result = repo.checkout_head(Some(checkout.force()));
     git2::opts::strict_hash_verification(true);
-    result
+    result?;
+    let mut index = repo.index()?;
+    submodules.iter().try_for_each(|entry| index.add(entry))?;
+    if !submodules.is_empty() {
+        index.write()?;
+    }
+    Ok(())
 }

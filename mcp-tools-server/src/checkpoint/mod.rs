@@ -4,8 +4,10 @@
 //! base commit plus whatever differs from the baseline, which is how set-up's own changes stay out of the diff.
 
 mod create;
+mod leftovers;
 mod snapshot;
 
+use std::cell::LazyCell;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -15,17 +17,16 @@ use anyhow::{Context, Result};
 use git2::{Commit, Oid, Repository, Tree};
 use shared_schema::workspace::{Checkpoint, Reply, Request};
 
+use self::leftovers::Leftovers;
 use self::snapshot::Worktree;
 
 /// Base64 makes this a third larger, which is still well inside rmcp's limit on a message.
 const CHUNK_BYTES: u64 = 4 << 20;
 const BASE: &str = "refs/agent/base";
 const BASELINE: &str = "refs/agent/baseline";
+/// Keeps the commit that the host has from a command that collects garbage.
+const CHECKPOINT: &str = "refs/agent/checkpoint";
 const PACK_FILE: &str = "checkpoint.out";
-/// The ignored paths that existed after set-up.
-const SETUP_PATHS_FILE: &str = "setup-paths.json";
-/// Caches that tools rebuild and that change no result. Most others carry a `CACHEDIR.TAG`.
-const CACHES: [&str; 2] = ["__pycache__/", ".pyc"];
 
 pub struct Checkpoints {
     root: PathBuf,
@@ -50,55 +51,48 @@ impl Checkpoints {
 
     pub fn apply(&self, request: Request) -> Result<Reply> {
         create::adopt_packs(&self.state)?;
-        match request {
+        let paths = match request {
             Request::Create { base, branch, excludes, name, email } => {
                 create::create(&self.root, &self.state, &create::Spec { base, branch, excludes, name, email })?;
+                Vec::new()
             }
-            Request::EndSetup => self.with_worktree(|worktree| self.end_setup(worktree))?,
+            Request::EndSetup => self.with_worktree(|worktree| self.end_setup(worktree)).map(|()| Vec::new())?,
             Request::Restore { commit, head } => {
-                self.with_worktree(|worktree| restore(worktree, &commit, head.as_deref()))?;
+                self.with_worktree(|worktree| restore(worktree, &commit, head.as_deref())).map(|()| Vec::new())?
             }
-            Request::Strays { remove } => return self.with_worktree(|worktree| self.strays(worktree, remove)),
-        }
-        Ok(Reply::default())
+            Request::RemoveStrays => self.with_worktree(|worktree| self.remove_strays(worktree))?,
+            Request::AlteredSetup => Leftovers::read(&self.state)?.altered(&self.root),
+        };
+        Ok(Reply { paths: paths.iter().map(|path| path.to_string_lossy().into_owned()).collect() })
     }
 
     fn end_setup(&self, worktree: &mut Worktree) -> Result<()> {
-        let left = worktree.unsaved_paths(true)?;
-        let mut excludes = File::options().append(true).open(worktree.repo.commondir().join("info/exclude"))?;
-        for path in left.iter().filter(|path| !worktree.repo.is_path_ignored(path).unwrap_or(false)) {
-            let escape =
-                |c: char| if "\\*?[ ".contains(c) { format!("\\{c}") } else { c.to_string().replace('\n', "?") };
-            writeln!(excludes, "/{}", path.chars().map(escape).collect::<String>())?;
-        }
-        std::fs::write(self.state.join(SETUP_PATHS_FILE), serde_json::to_vec(&left)?)?;
+        Leftovers::record(worktree, &self.root, &self.state)?;
         let (baseline, _) = worktree.snapshot()?;
         worktree.repo.reference(BASELINE, baseline, true, "")?;
         Ok(())
     }
 
-    fn strays(&self, worktree: &mut Worktree, remove: bool) -> Result<Reply> {
-        let from_setup: Vec<String> = serde_json::from_slice(&std::fs::read(self.state.join(SETUP_PATHS_FILE))?)?;
+    fn remove_strays(&self, worktree: &mut Worktree) -> Result<Vec<PathBuf>> {
+        let leftovers = Leftovers::read(&self.state)?;
         worktree.snapshot()?;
         let mut paths = worktree.unsaved_paths(false)?;
-        paths.retain(|path| {
-            let is_cache =
-                CACHES.iter().any(|cache| path.ends_with(cache)) || self.root.join(path).join("CACHEDIR.TAG").exists();
-            let is_from_setup =
-                from_setup.iter().any(|old| Path::new(old).starts_with(path) || Path::new(path).starts_with(old));
-            !is_cache && !is_from_setup
-        });
-        for path in paths.iter().filter(|_| remove) {
-            snapshot::remove(&self.root.join(path.trim_end_matches('/')))
-                .with_context(|| format!("cannot remove {path}"))?;
+        paths.retain(|path| !leftovers::is_cache(&self.root.join(path)) && !leftovers.touch(path));
+        for path in &paths {
+            let removed = snapshot::remove(self.root.join(path).components().as_path());
+            removed.with_context(|| format!("cannot remove {}", path.display()))?;
         }
-        Ok(Reply { paths })
+        Ok(paths)
     }
 
     /// Saves the worktree, and packs whatever a host that has the commit `since` lacks.
     pub fn take(&self, since: &str) -> Result<Checkpoint> {
         self.with_worktree(|worktree| {
-            let (snapshot, left_out) = worktree.snapshot()?;
+            let (mut snapshot, left_out) = worktree.snapshot()?;
+            let leftovers = LazyCell::new(|| Leftovers::read(&self.state).ok());
+            if worktree.follow_model_index(|path| leftovers.as_ref().is_some_and(|leftovers| !leftovers.touch(path)))? {
+                snapshot = worktree.write_tree(true)?;
+            }
             let repo = &worktree.repo;
             let (base, since) =
                 (repo.find_commit(repo.refname_to_id(BASE)?)?, repo.find_commit(Oid::from_str(since)?)?);
@@ -108,14 +102,16 @@ impl Checkpoints {
             let head = head
                 .filter(|head| repo.graph_descendant_of(head.id(), base.id()).unwrap_or(false))
                 .unwrap_or(base.clone());
+            let parked = parked_work(repo, head.id())?;
             if since.tree_id() == tree.id() && (since.id() == head.id() || since.parent_ids().next() == Some(head.id()))
             {
-                return Ok(Checkpoint { commit: since.id().to_string(), pack_bytes: 0, left_out });
+                return Ok(Checkpoint { commit: since.id().to_string(), pack_bytes: 0, left_out, parked });
             }
             let author = git2::Signature::now("agent-host", "agent-host@localhost")?;
             let commit = repo.commit(None, &author, &author, "Checkpoint\n", &tree, &[&head])?;
+            repo.reference(CHECKPOINT, commit, true, "")?;
             let pack_bytes = self.write_pack(repo, commit, [&base, &since])?;
-            Ok(Checkpoint { commit: commit.to_string(), pack_bytes, left_out })
+            Ok(Checkpoint { commit: commit.to_string(), pack_bytes, left_out, parked })
         })
     }
 
@@ -149,12 +145,34 @@ fn restore(worktree: &mut Worktree, commit: &str, head: Option<&str>) -> Result<
     let base = repo.find_commit(repo.refname_to_id(BASE)?)?.tree_id();
     let wanted = repo.find_commit(Oid::from_str(commit)?)?.tree_id();
     let target = carry(repo, base, wanted, &repo.find_tree(repo.refname_to_id(BASELINE)?)?)?.id();
+    repo.reference(CHECKPOINT, Oid::from_str(commit)?, true, "")?;
+    let written = worktree.switch(current, target)?;
     if let Some(head) = head {
         // Through a handle of its own, which has the index that the model's git uses.
-        let repo = Repository::open(repo.path())?;
+        let repo = Repository::open(worktree.repo.path())?;
         repo.reset(&repo.find_object(Oid::from_str(head)?, None)?, git2::ResetType::Mixed, None)?;
+        // An ignored file is in a checkpoint only because the model had added it.
+        let mut index = repo.index()?;
+        written.iter().filter(|path| worktree.is_ignored(path)).try_for_each(|path| index.add_path(path))?;
+        index.write()?;
     }
-    worktree.switch(current, target)
+    Ok(())
+}
+
+/// Work that the model has put where no checkpoint reaches.
+fn parked_work(repo: &Repository, head: Oid) -> Result<Vec<String>> {
+    let mut parked =
+        Vec::from_iter(repo.find_reference("refs/stash").ok().map(|_| "the changes in the git stash".to_owned()));
+    for branch in repo.references_glob("refs/heads/*")?.flatten() {
+        let is_elsewhere = |tip| tip != head && !repo.graph_descendant_of(head, tip).unwrap_or(true);
+        if branch.target().is_some_and(is_elsewhere) {
+            parked.push(format!(
+                "the commits on {}, which is not checked out",
+                String::from_utf8_lossy(branch.shorthand_bytes())
+            ));
+        }
+    }
+    Ok(parked)
 }
 
 /// `onto`, with every path that differs between the trees `from` and `to` taken from `to`.
@@ -165,11 +183,8 @@ fn carry<'r>(repo: &'r Repository, from: Oid, to: Oid, onto: &Tree) -> Result<Tr
     let (mut index, mut source) = (git2::Index::new()?, git2::Index::new()?);
     index.read_tree(onto)?;
     source.read_tree(&repo.find_tree(to)?)?;
-    for path in snapshot::differing_paths(repo, from, to)? {
-        match source.get_path(&path, 0) {
-            Some(entry) => index.add(&entry)?,
-            None => index.remove_path(&path)?,
-        }
-    }
+    let (gone, new) = snapshot::difference(repo, from, to)?;
+    gone.iter().try_for_each(|path| index.remove_path(path))?;
+    new.iter().filter_map(|path| source.get_path(path, 0)).try_for_each(|entry| index.add(&entry))?;
     Ok(repo.find_tree(index.write_tree_to(repo)?)?)
 }
