@@ -1,13 +1,15 @@
 //! The MCP client: the host's only way to the tools and to the worktree. rmcp's types stop here.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientRequest, CustomRequest, ProgressNotificationParam, ProtocolVersion,
-    ReadResourceRequest, ReadResourceRequestParams, RequestMetaObject, ResourceContents, ServerResult,
+    CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientRequest, CustomRequest,
+    ProgressNotificationParam, ProtocolVersion, ReadResourceRequest, ReadResourceRequestParams, RequestId,
+    RequestMetaObject, ResourceContents, ServerResult,
 };
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt, NotificationContext, PeerRequestOptions, RunningService};
 use rmcp::transport::StreamableHttpClientTransport;
@@ -23,6 +25,7 @@ use crate::secrets::Secret;
 
 /// The server reports progress every second, so this much silence means that it is dead or frozen.
 const SILENCE_TIME: Duration = Duration::from_secs(45);
+const CANCEL_TIME: Duration = Duration::from_millis(200);
 
 pub enum Endpoint {
     Stdio(ChildStdout, ChildStdin),
@@ -37,6 +40,8 @@ pub struct Refused(pub String);
 pub struct Client {
     service: RunningService<RoleClient, Listener>,
     progress: watch::Receiver<String>,
+    /// Includes those whose caller has stopped waiting.
+    unanswered: RefCell<Vec<RequestId>>,
 }
 
 struct Listener(watch::Sender<String>);
@@ -76,10 +81,15 @@ impl Client {
             "the tool server has version {found}, but agent-host has {own}. Install both from one release, or pass --server-bin"
         );
         ensure!(found == own, Refused(mismatch));
-        Ok(Self { service, progress })
+        Ok(Self { service, progress, unanswered: RefCell::default() })
     }
 
     pub async fn close(self) {
+        // A server whose input closes first gives its calls time to finish.
+        for id in self.unanswered.take() {
+            let cancelling = self.service.notify_cancelled(CancelledNotificationParam::new(Some(id), None));
+            let _ = tokio::time::timeout(CANCEL_TIME, cancelling).await;
+        }
         let _ = self.service.cancel().await;
     }
 
@@ -88,7 +98,12 @@ impl Client {
             .reset_timeout_on_progress()
             .with_max_total_timeout(Duration::from_secs(MAX_TIMEOUT_SECONDS) + SILENCE_TIME)
             .with_meta(meta);
-        match self.service.send_cancellable_request(request, options).await?.await_response().await {
+        let pending = self.service.send_cancellable_request(request, options).await?;
+        let id = pending.id.clone();
+        self.unanswered.borrow_mut().push(id.clone());
+        let answer = pending.await_response().await;
+        self.unanswered.borrow_mut().retain(|other| *other != id);
+        match answer {
             Err(ServiceError::McpError(error)) => bail!(Refused(error.message.into())),
             result => Ok(result?),
         }
