@@ -77,7 +77,7 @@ class AgentHost(BaseInstalledAgent):
             "max-cost": self.options.max_cost,
         }
         given = [f"--{name}={value}" for name, value in values.items() if value is not None]
-        return ["--sandbox", "none", "--in-place", "--network", "--no-guard", "--json", *given]
+        return ["--sandbox", "none", "--in-place", "--keep-jobs", "--network", "--no-guard", "--json", *given]
 
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
         # A file, since an instruction can be longer than a command line.
@@ -133,7 +133,7 @@ def collect_script(logs: str) -> str:
         cp -R ".agent/runs/$id/bundle" {logs}/bundle && cp {logs}/bundle/trajectory.json {logs}/
         git update-ref -d "refs/agent/checkpoints/$id"
         rm -rf ".agent/runs/$id" .agent/state.json
-        rmdir .agent/runs && rm .agent/.gitignore && rmdir .agent
+        [ -z "$(ls .agent/runs)" ] && rm -rf .agent/runs .agent/.gitignore && rmdir .agent
     """
 
 

@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::Path;
 
+use agent_host::output::complain;
 use agent_host::text;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use shared_schema::{SandboxKind, Tokens};
+use shared_schema::{SandboxKind, Tokens, Usd, plural};
 
 use crate::row::{Agent, Cause, Conditions, Contender, Effort, Outcome, Row};
 
@@ -36,6 +37,11 @@ pub fn rows(job: &Path, suite: &str, label: Option<&str>) -> Result<Vec<Row>> {
             .collect();
         row.contender.settings.label = Some(parts.join(", ")).filter(|label| !label.is_empty());
         rows.push(row);
+    }
+    let unpriced = rows.iter().filter(|row| row.effort.turns > 0 && row.effort.cost_usd == Usd::ZERO).count();
+    if unpriced > 0 {
+        let trials = plural(unpriced, "trial");
+        complain("warning", &format!("{trials} reported no cost. Unless the model is free, the dollars are too low"));
     }
     Ok(rows)
 }

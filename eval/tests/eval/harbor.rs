@@ -10,9 +10,10 @@ use crate::support::image::{Image, podman_settings};
 use crate::support::{FIX, KEY, Lab, assert_has, crate_folder, output, program, steps};
 
 const PROGRAMS: [&str; 2] = ["agent-host", "mcp-tools-server"];
-/// The reward is also for leaving nothing of the agent's in the graded folder.
+const START_SERVICE: &str = "tail -f /dev/null >/dev/null 2>&1 &";
+/// The reward is also for leaving the service running, and nothing of the agent's in the graded folder.
 const TEST: &str = r#"#!/bin/bash
-[ "$(sh /app/add.sh 2 3)" = 5 ] && [ "$(ls -A /app)" = add.sh ]
+[ "$(sh /app/add.sh 2 3)" = 5 ] && [ "$(ls -A /app)" = add.sh ] && pidof tail
 echo $((1 - $?)) > /logs/verifier/reward.txt
 "#;
 
@@ -23,6 +24,8 @@ fn harbor_tool(lab: &Lab, name: &str) -> Command {
     command.current_dir(lab.folder.path()).env("PYTHONPATH", crate_folder().join("python")).envs([podman_settings()]);
     command.env("PATH", format!("{}:{}", bin.display(), std::env::var("PATH").unwrap())).env("HOME", lab.path("home"));
     command.envs([("HARBOR_TELEMETRY", "off"), ("LITELLM_LOCAL_MODEL_COST_MAP", "True")]);
+    // Harbor starts a Python program for each command, and each would else compile its modules anew.
+    command.env_remove("PYTHONDONTWRITEBYTECODE");
     command
 }
 
@@ -60,7 +63,7 @@ fn trial(lab: &Lab, name: &str, agent_seconds: u32) -> (PathBuf, Value) {
 #[test]
 #[ignore = "needs Podman, busybox and scripts/eval-tools"]
 fn a_whole_trial_is_rewarded_billed_and_leaves_a_valid_trajectory() {
-    let lab = Lab::new(|request| steps(&["cat add.sh", FIX], request));
+    let lab = Lab::new(|request| steps(&[START_SERVICE, FIX], request));
     let (folder, result) = trial(&lab, "whole", 600);
     assert_has(&result, &json!({ "exception_info": null, "verifier_result": { "rewards": { "reward": 1.0 } } }));
     assert_eq!(result["agent_info"]["version"], env!("CARGO_PKG_VERSION"));
@@ -87,7 +90,9 @@ fn a_whole_trial_is_rewarded_billed_and_leaves_a_valid_trajectory() {
 #[test]
 #[ignore = "needs Podman, busybox and scripts/eval-tools, and waits for Harbor's timeout"]
 fn opt_in_a_trial_that_times_out_is_still_graded_and_billed() {
-    let lab = Lab::new(|request| if request.turn() == 0 { Reply::Shell(FIX.into()) } else { Reply::Hang });
+    let lab = Lab::new(
+        |request| if request.turn() == 0 { Reply::Shell(format!("{FIX}; {START_SERVICE}")) } else { Reply::Hang },
+    );
     let (folder, result) = trial(&lab, "timeout", 20);
     assert_eq!(result["exception_info"]["exception_type"], "AgentTimeoutError");
     assert_eq!(result["verifier_result"]["rewards"]["reward"], 1.0);
@@ -113,6 +118,7 @@ fn imported_trials_keep_attempts_timeouts_and_errors_apart() {
     }
     lab.write("job/a__1/agent/trajectory.json", r#"{"steps": [{"source": "user"}, {"source": "agent"}]}"#);
     lab.run("import job").expect(0, "| mini-swe-agent | 1 of 2 |").expect(0, "label=attempt 2 | 0 of 1 |");
+    lab.run("import job").expect(0, "1 trial reported no cost");
     assert_eq!(lab.rows()[0]["turns"], 1);
     assert_eq!(lab.row("mini-swe-agent", "b")["cause"], "hit_limit");
     assert_has(&lab.row("mini-swe-agent", "c"), &json!({ "outcome": "broken_environment", "detail": "ApiError" }));
