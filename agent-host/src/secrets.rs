@@ -7,7 +7,7 @@ use serde_json::Value;
 const REDACTED: &str = "[redacted]";
 /// Shorter values are placeholders such as `EMPTY` or `ollama`, and redacting them would garble ordinary text.
 const MIN_SECRET_BYTES: usize = 10;
-/// A URL's user name of this length is taken for a token.
+/// A URL's user name, or any header's value, of this length is taken for a token.
 const MIN_TOKEN_BYTES: usize = 32;
 const VARIABLES: [&str; 11] = [
     "OPENROUTER_API_KEY",
@@ -70,7 +70,14 @@ pub fn guard_process() {
         Secret::from_env(name);
     }
     for headers in HEADER_VARIABLES.into_iter().filter_map(variable) {
-        for (_, value) in headers.split(',').filter_map(|header| header.split_once('=')) {
+        let is_login = |name: &str| {
+            ["auth", "key", "token", "secret", "team"].iter().any(|word| name.to_lowercase().contains(word))
+        };
+        for (_, value) in headers
+            .split(',')
+            .filter_map(|header| header.split_once('='))
+            .filter(|(name, value)| is_login(name) || value.len() >= MIN_TOKEN_BYTES)
+        {
             Secret::new(value.replace("%20", " ").rsplit(' ').next().unwrap_or_default());
         }
     }

@@ -22,12 +22,13 @@ pub const BASE_REF: &str = "base";
 pub enum Request {
     /// Makes the private repository from the uploaded pack, and checks `base` out on `branch`.
     Create { base: String, branch: String, excludes: String, name: String, email: String },
-    /// Notes what set-up left behind, so that it stays out of every checkpoint.
+    /// Notes what set-up left behind, so that it stays out of every checkpoint. Lists the tracked files that it changed.
     EndSetup,
     /// Makes the files equal to those of `commit`, and moves the branch to `head` if that is given.
     Restore { commit: String, head: Option<String> },
     /// Deletes and lists the ignored files and empty folders that appeared after set-up. No checkpoint holds them.
-    RemoveStrays,
+    /// Folders with a name in `spare` stay.
+    RemoveStrays { spare: Vec<String> },
     /// Lists some of the files that set-up installed and that have changed since.
     AlteredSetup,
 }
@@ -44,6 +45,6 @@ pub struct Checkpoint {
     pub pack_bytes: u64,
     /// Files that could not be saved, each with the reason.
     pub left_out: Vec<String>,
-    /// Work that git holds outside the files, such as a stash.
+    /// Other work that no checkpoint reaches, such as a stash.
     pub parked: Vec<String>,
 }

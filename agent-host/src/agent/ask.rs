@@ -102,6 +102,8 @@ impl Agent {
         if room < least {
             return Err(NoReply::Overflow(window));
         }
+        // A server may refuse a prompt and `max_tokens` that together pass its window, so the estimate gets a margin.
+        let room = window.saturating_sub(question.size.at_most).max(room / 2).max(least);
         let (limit, ceiling) = (state.start.settings.limits.max_cost, model.price.ceiling(question.size.at_most));
         let (left, needed) =
             (limit - state.cost_usd, (ceiling.fixed + ceiling.per_output_token * least).max(state.underpriced_usd));

@@ -107,10 +107,19 @@ impl Agent {
     }
 
     pub async fn read_inbox(&self) -> Flow {
+        self.recorder.stop.check()?;
         while let Some(text) = self.inbox.try_recv().ok().or_else(|| self.model.recording()?.next_message()) {
             self.submit(text).await?.inspect(|reason| self.recorder.warn(reason));
         }
         Ok(())
+    }
+
+    pub fn report_unread_messages(&self) {
+        for text in self.inbox.try_iter() {
+            self.recorder.warn(&format!(
+                "The run ended before the model got your message. Send it with `resume --message`:\n{text}"
+            ));
+        }
     }
 
     pub async fn fire(&self, trigger: Trigger) -> Flow<Verdict> {

@@ -142,6 +142,8 @@ mod tests {
             cd .. && rm -rf other
             cd /etc; echo x >> hosts
             cd && touch x
+            cd /etc && ls 2>&1 | tee x
+            echo x >& /etc/x
             echo x | sudo -u root tee /etc/x
             timeout -s KILL 5 env A=1 /bin/rm /etc/x
             bash -lc 'cd /usr && touch x'
@@ -185,6 +187,10 @@ mod tests {
             (cd /usr && ls); touch x
             cd /usr | cat; touch x
             cd src && touch ../x
+            cd web && npm test 2>&1 | tail; cd .. && rm -rf dist
+            cd /usr && ls 2>&1 >&2
+            curl --cookie-jar c.txt http://localhost:8000/
+            rsync -a src/ dst/ --exclude /node_modules
             cp /etc/hosts .
             ln -s /usr/bin/python3 py
             sed -i '/etc/d' a.txt

@@ -72,9 +72,15 @@ impl<'v> Walker<'v> {
             "subshell" | "command_substitution" | "process_substitution" => {
                 walker.children(node, source, &mut scope.clone())
             }
-            "pipeline" => node
-                .named_children(&mut node.walk())
-                .try_for_each(|stage| walker.node(stage, source, &mut scope.clone())),
+            "pipeline" => node.named_children(&mut node.walk()).try_for_each(|stage| {
+                // The grammar takes all of `cd x && make 2>&1` for the first stage, though the `cd` is outside the pipe.
+                let holds_list = stage.child_by_field_name("body").is_some_and(|body| body.kind() == "list");
+                if holds_list {
+                    walker.node(stage, source, scope)
+                } else {
+                    walker.node(stage, source, &mut scope.clone())
+                }
+            }),
             "variable_assignment" | "for_statement" => {
                 if let Some(name) = field("name").or(field("variable")).and_then(|name| source.get(name.byte_range())) {
                     scope.set(name, field("value").map_or(UNKNOWN.into(), |value| scope.value(value, source)));
@@ -82,10 +88,15 @@ impl<'v> Walker<'v> {
                 walker.children(node, source, scope)
             }
             "file_redirect" => {
-                let writes =
-                    node.children(&mut node.walk()).any(|part| matches!(part.kind(), ">" | ">>" | "&>" | "&>>" | ">|"));
+                let writes = node
+                    .children(&mut node.walk())
+                    .any(|part| matches!(part.kind(), ">" | ">>" | "&>" | "&>>" | ">|" | ">&"));
                 let target = field("destination").map(|target| scope.value(target, source)).unwrap_or_default();
-                if writes || target.starts_with("/dev/tcp/") || target.starts_with("/dev/udp/") {
+                // `>&2` names a descriptor.
+                if (writes && target.parse::<u8>().is_err())
+                    || target.starts_with("/dev/tcp/")
+                    || target.starts_with("/dev/udp/")
+                {
                     (walker.visit)(Effect::Redirect(&target), scope)?;
                 }
                 walker.children(node, source, scope)

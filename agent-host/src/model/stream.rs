@@ -166,7 +166,9 @@ pub fn usage(usage: &Value) -> Option<Usage> {
         input: count(&usage["prompt_tokens"]),
         cached: count(&usage["prompt_tokens_details"]["cached_tokens"]),
         cache_write: count(&usage["prompt_tokens_details"]["cache_write_tokens"]),
-        output: count(&usage["completion_tokens"]),
+        // Some endpoints count reasoning in the total alone.
+        output: count(&usage["completion_tokens"])
+            .max(count(&usage["total_tokens"]).saturating_sub(count(&usage["prompt_tokens"]))),
         reasoning: count(&usage["completion_tokens_details"]["reasoning_tokens"]),
     };
     // With the user's own provider key, `cost` is only OpenRouter's fee.
@@ -272,6 +274,12 @@ mod tests {
         let failure =
             assemble(stream(&[json!({ "content": "half" })]).trim_end_matches("data: [DONE]"), 5).unwrap_err();
         assert!(failure.may_be_billed);
+    }
+
+    #[test]
+    fn reasoning_that_only_the_total_counts_is_output() {
+        let reported = json!({ "prompt_tokens": 2000, "completion_tokens": 50, "total_tokens": 22_050 });
+        assert_eq!(usage(&reported).unwrap().tokens.output, 20_050);
     }
 
     #[test]

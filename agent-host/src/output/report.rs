@@ -20,7 +20,7 @@ pub fn report(state: &RunState, result: &RunResult) -> String {
     let outcome = if is_done { "done".into() } else { format!("{}: {}", name_of(result.outcome), result.reason) };
     let no_branch =
         if state.start.settings.in_place { "none; the work is in the folder" } else { "none; nothing changed" };
-    let rows: [(&str, Vec<String>); 12] = [
+    let rows: [(&str, Vec<String>); 13] = [
         ("outcome", outcome.lines().map(String::from).collect()),
         ("check", vec![check]),
         (
@@ -32,6 +32,7 @@ pub fn report(state: &RunState, result: &RunResult) -> String {
                 .collect(),
         ),
         ("changed tests", result.changed_tests.clone()),
+        ("reviewer asks", state.open_review.iter().map(|request| one_line(request, 400)).collect()),
         ("blocked", result.blocked.iter().map(|blocked| blocked.call.clone()).collect()),
         ("left out", result.left_out.clone()),
         ("left to do", if is_done { Vec::new() } else { result.remaining.clone() }),

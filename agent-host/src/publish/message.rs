@@ -146,6 +146,7 @@ pub fn pull_request_body(state: &RunState, result: &RunResult, base_warning: Opt
         list(result.changes.iter().map(|change| format!("{} +{} -{}", change.path, change.added, change.removed)));
     let unfinished =
         format!("The run ended as **{}**: {}", name_of(result.outcome), prose(&one_line(&result.reason, 500)));
+    let lacks_review = state.start.settings.review && state.reviewed.is_none();
     let sections = [
         ("Unfinished", if result.outcome == Outcome::Done { String::new() } else { unfinished }),
         (
@@ -158,6 +159,7 @@ pub fn pull_request_body(state: &RunState, result: &RunResult, base_warning: Opt
         ("Check", check(state, result)),
         ("Changed tests", list(result.changed_tests.iter().cloned())),
         ("The reviewer still asks", quoted(state.open_review.as_deref().unwrap_or_default())),
+        ("Review", if lacks_review { "A review was asked for, but none was finished.".into() } else { String::new() }),
         (
             "Blocked attempts",
             list(result.blocked.iter().map(|blocked| format!("{} ({})", blocked.call, blocked.reason))),

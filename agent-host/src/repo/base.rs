@@ -49,7 +49,14 @@ impl Repo {
         let branch = full_name.strip_prefix("refs/heads/").or_else(remote_branch).map(String::from);
         let (changed, mut warning) = (status?.lines().count(), None);
         if dirty && changed > 0 {
-            commit = self.snapshot(&commit, "Add uncommitted changes that the task starts from").await?;
+            let head = commit;
+            commit = self.snapshot(&head, "Add uncommitted changes that the task starts from").await?;
+            let added = self.files_changed(&head, &commit, 'A').await?.join(", ");
+            let notice = format!(
+                "--dirty puts these new files of yours on the branch, to be published with it: {}",
+                shared_schema::clip(&added, 1000)
+            );
+            warning = (!added.is_empty()).then_some(notice);
         } else if changed > 0 && revision.is_none() {
             warning = Some(format!(
                 "Left out: {} in your checkout. Pass --dirty to start from them.",

@@ -74,14 +74,19 @@ impl Repo {
         Ok(counts.split('\0').filter_map(change).collect())
     }
 
-    /// The files that `to` adds to `from`, and those that it changes or deletes.
-    pub async fn added_and_rewritten(&self, from: &str, to: &str) -> Result<(Vec<String>, Vec<String>)> {
-        let names = async |filter| {
-            let names =
-                self.git(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", filter, from, to]).text().await?;
-            anyhow::Ok(names.split_terminator('\0').map(String::from).collect())
-        };
-        Ok((names("--diff-filter=A").await?, names("--diff-filter=a").await?))
+    /// The files that differ in one way: `A` for added, `D` for deleted, `a` for anything but added.
+    pub async fn files_changed(&self, from: &str, to: &str, how: char) -> Result<Vec<String>> {
+        let git = self.git(&[
+            "diff-tree",
+            "-r",
+            "-z",
+            "--name-only",
+            "--no-renames",
+            &format!("--diff-filter={how}"),
+            from,
+            to,
+        ]);
+        Ok(git.text().await?.split_terminator('\0').map(String::from).collect())
     }
 
     /// The user's name and address, or the program's where git has none.

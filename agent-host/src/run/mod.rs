@@ -58,6 +58,7 @@ pub async fn execute(launch: Launch, stop: Stop, json: bool) -> Result<Ending> {
         Box::pin(gates.check_unfinished_work(&mut agent)).await;
     }
     timer.abort();
+    agent.report_unread_messages();
     agent.workspace.close(&agent.recorder).await;
 
     let finish = Finish { site: agent.site(), hooks: &agent.hooks, repo: repo.as_ref(), checkout: &place.root };

@@ -83,17 +83,12 @@ async fn converse(agent: &mut Agent, brief: String) -> Result<(bool, String), No
     Err(NoReply::Failed("the reviewer gave no verdict".into()))
 }
 
-/// Models often reason first, so the verdict may open any line.
+/// Models often reason first, so the verdict may open any line. Where both occur, the request for changes counts.
 fn verdict(text: &str) -> Option<(bool, String)> {
-    let approved = text.lines().find_map(|line| {
-        let mut words = line
-            .split(|c: char| !c.is_alphabetic())
-            .filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("verdict"));
-        match &*words.next()?.to_uppercase() {
-            "APPROVE" | "APPROVED" => Some(true),
-            "REVISE" => Some(false),
-            _ => None,
-        }
-    })?;
-    Some((approved, shared_schema::clip(text.trim(), 10_000)))
+    let openings = text.lines().filter_map(|line| {
+        line.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty() && !word.eq_ignore_ascii_case("verdict"))
+    });
+    let openings: Vec<String> = openings.map(str::to_uppercase).collect();
+    let has = |word: &str| openings.iter().any(|opening| opening.starts_with(word));
+    (has("REVISE") || has("APPROVE")).then(|| (!has("REVISE"), shared_schema::clip(text.trim(), 10_000)))
 }

@@ -82,17 +82,20 @@ impl Verifier {
                 "\nChanges to what set-up installed, such as {file}, are not delivered. The sandbox was made anew without them, scratch folder included."
             );
         }
-        if !passed && !strays.is_empty() {
+        if !strays.is_empty() {
             let names = shared_schema::clip(&strays.join(", "), 1000);
-            result.text += &format!(
-                "\nThese ignored paths would not be delivered, so they were removed before the check: {names}"
-            );
+            let removal =
+                format!("These ignored paths would not be delivered, so they were removed before the check: {names}");
+            recorder.note(&removal);
+            result.text.extend((!passed).then(|| format!("\n{removal}")));
         }
         if (result.meta.timed_out || result.meta.exit_code.is_some_and(|code| code != 0))
             && self.fails_on_base.is_none()
         {
             self.fails_on_base = Some(
                 tree == repo.tree(&base).await? || {
+                    // Each tree has ignore rules of its own, so strays go both before and after.
+                    workspace.remove_strays().await?;
                     workspace.switch_to(&base).await?;
                     workspace.remove_strays().await?;
                     let on_base = workspace.shell(command, &scope, recorder).await?;
@@ -125,7 +128,7 @@ async fn settle(agent: &Agent, repo: &Repo, command: &str) -> Result<ToolResult>
             return Ok(result);
         }
         repo.keep(&recorder.folder.id, &tip).await?;
-        let (added, rewritten) = repo.added_and_rewritten(&tip, &after).await?;
+        let rewritten = repo.files_changed(&tip, &after, 'a').await?;
         if rewritten.is_empty() || !result.succeeded() || round == MAX_ROUNDS {
             let never_settles = result.succeeded() && !rewritten.is_empty();
             workspace.switch_to(if never_settles { &first } else { &tip }).await?;
@@ -139,8 +142,12 @@ async fn settle(agent: &Agent, repo: &Repo, command: &str) -> Result<ToolResult>
             }
             return Ok(result);
         }
-        let added: Vec<String> = added.iter().map(|path| quote(path)).collect();
-        workspace.shell(&format!("rm -f -- {}", added.join(" ")), "", recorder).await?;
+        // Beside a deletion, a new file may be the old one under another name.
+        if repo.files_changed(&tip, &after, 'D').await?.is_empty() {
+            let added: Vec<String> =
+                repo.files_changed(&tip, &after, 'A').await?.iter().map(|path| quote(path)).collect();
+            workspace.shell(&format!("rm -f -- {}", added.join(" ")), "", recorder).await?;
+        }
         agent.checkpoint().await?;
         round += 1;
     }

@@ -1,6 +1,7 @@
 //! Sends spans to Langfuse or any OTLP receiver, from a thread of its own, so that no receiver can hold up a run.
 
 use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +10,7 @@ use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, Tr
 use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{BatchSpanProcessor, SpanData, SpanEvents, SpanLinks, SpanProcessor};
 use serde_json::Value;
 use shared_schema::RunState;
@@ -67,6 +69,21 @@ pub fn exporter(warnings: &mut Vec<String>) -> Option<Box<dyn Reader>> {
 struct Exporter {
     spans: Spans,
     processor: BatchSpanProcessor,
+    first_error: Arc<OnceLock<String>>,
+}
+
+/// The batch processor keeps a failed export to itself, and wrong keys would go unnoticed.
+#[derive(Debug)]
+struct Watched(SpanExporter, Arc<OnceLock<String>>);
+
+impl opentelemetry_sdk::trace::SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        self.0.export(batch).await.inspect_err(|error| drop(self.1.set(error.to_string())))
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
 }
 
 impl Exporter {
@@ -84,11 +101,12 @@ impl Exporter {
                 ]))
             }
         };
-        let mut processor = BatchSpanProcessor::builder(builder.build()?).build();
+        let first_error = Arc::<OnceLock<String>>::default();
+        let mut processor = BatchSpanProcessor::builder(Watched(builder.build()?, first_error.clone())).build();
         processor.set_resource(
             &Resource::builder().with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or(NAME.into())).build(),
         );
-        Ok(Self { spans: Spans::from_env(), processor })
+        Ok(Self { spans: Spans::from_env(), processor, first_error })
     }
 }
 
@@ -106,7 +124,8 @@ impl Reader for Exporter {
 
 impl Drop for Exporter {
     fn drop(&mut self) {
-        if let Err(error) = self.processor.shutdown_with_timeout(FLUSH_TIME) {
+        let unflushed = self.processor.shutdown_with_timeout(FLUSH_TIME).err().map(|error| error.to_string());
+        if let Some(error) = self.first_error.get().or(unflushed.as_ref()) {
             crate::output::complain(
                 "warning",
                 &format!("some spans were not delivered ({error}); the trace bundle has them all"),

@@ -7,7 +7,7 @@ mod view;
 
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self as input, DisableBracketedPaste, EnableBracketedPaste};
@@ -21,6 +21,7 @@ use crate::recorder::Reader;
 use crate::stop::{Ending, Stop};
 
 const FRAME_TIME: Duration = Duration::from_millis(50);
+const CLOSE_TIME: Duration = Duration::from_secs(3);
 
 pub struct Tui {
     /// Dropping the sender ends the thread.
@@ -47,7 +48,11 @@ impl Tui {
     fn close(&mut self) {
         if let Some((events, thread)) = self.running.take() {
             drop(events);
-            let _ = thread.join();
+            // On a terminal that has closed, the thread can be stuck reading input, and there is nothing to restore.
+            let deadline = Instant::now() + CLOSE_TIME;
+            while !thread.is_finished() && Instant::now() < deadline {
+                std::thread::sleep(FRAME_TIME / 10);
+            }
         }
     }
 }

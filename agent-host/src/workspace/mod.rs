@@ -23,6 +23,7 @@ use crate::text;
 
 /// One turn's changes. A model that writes more has filled the worktree with build output or data.
 const MAX_PACK_BYTES: u64 = 1 << 30;
+const DEPENDENCY_FOLDERS: [&str; 5] = ["node_modules", ".venv", "venv", "vendor", "deps"];
 
 pub struct Workspace {
     pub recipe: Recipe,
@@ -52,7 +53,13 @@ impl Workspace {
         made.context("the sandbox cannot start")?;
         self.set_up(events).await?;
         if self.recipe.source.is_some() {
-            self.client()?.workspace(&Request::EndSetup).await?;
+            let changed = self.client()?.workspace(&Request::EndSetup).await?.paths;
+            if !changed.is_empty() {
+                let names = shared_schema::clip(&changed.join(", "), 1000);
+                events.warn(&format!(
+                    "Set-up changed tracked files. The check sees those changes, but they are not delivered: {names}"
+                ));
+            }
             self.disconnect().await;
             self.sandbox.end_setup().await?;
             self.restart().await?;
@@ -218,7 +225,10 @@ impl Workspace {
 
     /// Deletes the ignored files that appeared after set-up, and names them.
     pub async fn remove_strays(&self) -> Result<Vec<String>> {
-        Ok(self.client()?.workspace(&Request::RemoveStrays).await?.paths)
+        // With the network on, the model may have installed what its change needs.
+        let spare =
+            if self.recipe.spec.settings.network { DEPENDENCY_FOLDERS.map(String::from).into() } else { Vec::new() };
+        Ok(self.client()?.workspace(&Request::RemoveStrays { spare }).await?.paths)
     }
 
     /// Some of the files that set-up installed and that have changed since.

@@ -78,6 +78,27 @@ fn new_files_beside_those_of_set_up_are_saved() {
 }
 
 #[test]
+fn an_edit_does_not_bring_set_ups_changes_with_it() {
+    let world = World::with_files(&[("conf", "url=prod\n\n\n\nretries=1\n")]);
+    let flags = ["--setup", "sed -i s/prod/local/ conf; echo 1 > made.lock"];
+    let (ran, _) = after(&world, &["sed -i s/=1/=2/ conf; echo 2 > made.lock"], &flags);
+    assert_eq!(world.delivered(&ran, "conf"), "url=prod\n\n\n\nretries=2");
+    assert_has(&ran.warnings(), "not delivered: conf");
+    assert_has(&ran.result()["left_out"].to_string(), "made.lock");
+}
+
+#[test]
+fn a_check_survives_cleaned_dependencies_and_read_only_folders() {
+    let flags = [
+        "--setup",
+        "mkdir node_modules; touch node_modules/x",
+        "--verify",
+        "test -f node_modules/x && mkdir -p d/e && touch d/e/f && chmod 555 d/e d",
+    ];
+    assert_eq!(after(&World::new(), &["git clean -fdxq"], &flags).1, "");
+}
+
+#[test]
 fn collecting_garbage_loses_nothing() {
     assert_eq!(after(&World::new(), &["mkdir d; echo b > d/b", "git gc -q --prune=now; touch c"], &[]).1, "A c A d/b");
 }

@@ -36,7 +36,7 @@ impl<'a> Tmux<'a> {
 
 impl Drop for Tmux<'_> {
     fn drop(&mut self) {
-        self.run(&["kill-server"]);
+        let _ = self.0.program("tmux").args(["-S", &self.0.path("tmux"), "kill-server"]).output();
     }
 }
 
@@ -59,9 +59,10 @@ fn typing_reaches_the_model_and_ctrl_c_saves_the_work() {
     tmux.wait_for("[>] 한글 단계");
     assert_has(&model.told(1), "문서도 고쳐");
     tmux.run(&["resize-window", "-x200", "-y50"]);
-    tmux.run(&["send-keys", "C-c"]);
+    tmux.run(&["send-keys", "too late", "Enter", "C-c"]);
     tmux.wait_for("exit=130");
     tmux.wait_for("saved +0 -0");
+    tmux.wait_for("too late");
     tmux.assert_restored();
 }
 
@@ -75,4 +76,15 @@ fn sigterm_restores_the_terminal() {
     rustix::process::kill_process(host, rustix::process::Signal::TERM).unwrap();
     tmux.wait_for("exit=143");
     tmux.assert_restored();
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn closing_the_terminal_ends_the_host() {
+    let (world, model) = (World::new(), Endpoint::script([Step::Stall]));
+    let tmux = Tmux::start(&world, &model);
+    tmux.wait_for("waiting for the model");
+    drop(tmux);
+    wait_until("the host is gone", || processes_with(&format!("{}\0", model.url())).is_empty());
+    assert_has(&world.host(&["list"]).stdout, "cancelled");
 }

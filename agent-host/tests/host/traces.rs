@@ -123,6 +123,9 @@ fn spans_are_flushed_on_an_interrupt_and_a_stalled_receiver_fails_nothing() {
     let stalled = Server::start(|_| stall());
     world.set("LANGFUSE_BASE_URL", &stalled.url);
     world.resume(&model, &[]).ends("done");
+    let refusing = Server::start(|_| respond(401, &[], ""));
+    world.set("LANGFUSE_BASE_URL", &refusing.url);
+    assert_has(&world.run(&Endpoint::script([say("Done.")]), &[]).ends("done").stderr, "spans were not delivered");
 }
 
 #[test]

@@ -52,6 +52,8 @@ fn what_a_check_rewrites_is_checked_again_and_what_it_leaves_is_dropped() {
     );
     let ran = world.run(&edit(), &["--verify", "date +%N > report.xml; sed -i s/lower/UPPER/ a.txt"]).ends("done");
     assert_eq!(world.git(&["diff", "--name-only", "main", &ran.text("branch")]), "a.txt");
+    let ran = world.run(&edit(), &["--verify", "[ ! -f a.txt ] || mv a.txt renamed"]).ends("done");
+    assert_eq!(world.delivered(&ran, "renamed"), "lower");
     let ran = world.run(&edit(), &["--verify", "echo more >> a.txt"]).ends("failed");
     assert_has(&ran.stdout, "rewrites files on every run");
     assert_eq!(world.delivered(&ran, "a.txt"), "lower");
@@ -63,6 +65,7 @@ fn nothing_that_stays_behind_can_pass_a_check() {
     for (work, check) in [
         ("echo fixed > node_modules/dep", "grep fixed node_modules/dep"),
         ("echo fixed > $AGENT_HOST_VENV/dep", "grep fixed $AGENT_HOST_VENV/dep"),
+        ("rm node_modules/dep", "test ! -f node_modules/dep"),
         ("mkdir empty", "test -d empty"),
         ("truncate -s 101M big", "test -f big"),
     ] {
@@ -112,7 +115,7 @@ fn the_reviewer_starts_fresh_only_reads_and_sends_the_model_back() {
         say("PRIVATE-THOUGHT").and("edit_file", json!({ "path": "b.txt", "content": "draft\n" })),
         say("Done."),
         call("read_file", json!({ "path": "a.txt" })).and("run_shell", json!({ "command": "touch by-reviewer" })),
-        say("**Verdict: REVISE**\nb.txt is only a draft."),
+        say("Approved callers exist.\n**Verdict: REVISE**\nb.txt is only a draft."),
         write("b.txt", "final\n"),
         say("Done."),
         say("APPROVE"),

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use shared_schema::workspace::VENV_VARIABLE;
 
 use super::snapshot::{Worktree, files_under};
@@ -16,10 +17,14 @@ const MAX_LISTED_FILES: usize = 200;
 /// Caches that tools rebuild and that change no result. Most others carry a `CACHEDIR.TAG`.
 const CACHES: [&str; 4] = ["__pycache__", ".cache", ".vite", ".vite-temp"];
 
+#[derive(Default, Serialize, Deserialize)]
 pub struct Leftovers {
-    /// Relative to the root. A folder stands for all that it holds.
-    paths: Vec<PathBuf>,
+    /// Relative to the root, except for the Python environment. A folder stands for all that it holds.
+    paths: Vec<String>,
+    /// Those that are single files and that the repository does not ignore, so that the model may mean to change them.
+    visible: Vec<String>,
     /// When set-up ended.
+    #[serde(skip)]
     time: (i64, i64),
 }
 
@@ -33,53 +38,68 @@ pub fn is_cache(path: &Path) -> bool {
         || path.join("CACHEDIR.TAG").exists()
 }
 
+fn names(paths: &[PathBuf]) -> impl Iterator<Item = String> {
+    paths.iter().map(|path| path.to_string_lossy().into_owned())
+}
+
 impl Leftovers {
     /// Notes every path that git does not track, and makes git ignore it.
     pub fn record(worktree: &Worktree, root: &Path, state: &Path) -> Result<()> {
         let mut excludes = File::options().append(true).open(worktree.repo.commondir().join("info/exclude"))?;
-        let mut paths = Vec::new();
-        for path in worktree.unsaved_paths(true)? {
-            if worktree.is_ignored(&path) {
-                paths.push(path);
-                continue;
-            }
+        let mut found = Self::default();
+        let (mut paths, visible): (Vec<_>, Vec<_>) =
+            worktree.unsaved_paths(true)?.into_iter().partition(|path| worktree.is_ignored(path));
+        for path in visible {
             let mut files: Vec<PathBuf> = files_under(root, &path).take(MAX_LISTED_FILES + 1).collect();
             if files.len() > MAX_LISTED_FILES {
                 files = vec![path.clone()];
+            } else {
+                found.visible.extend(names(&files));
             }
-            for file in &files {
+            for file in names(&files) {
                 let escape =
                     |c: char| if "\\*?[ ".contains(c) { format!("\\{c}") } else { c.to_string().replace('\n', "?") };
-                writeln!(excludes, "/{}", file.to_string_lossy().chars().map(escape).collect::<String>())?;
+                writeln!(excludes, "/{}", file.chars().map(escape).collect::<String>())?;
             }
             paths.extend(if files.is_empty() { vec![path] } else { files });
         }
-        let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-        Ok(fs::write(state.join(LIST_FILE), serde_json::to_vec(&names)?)?)
+        paths.extend(std::env::var_os(VENV_VARIABLE).map(PathBuf::from).filter(|venv| venv.exists()));
+        found.paths.extend(names(&paths));
+        Ok(fs::write(state.join(LIST_FILE), serde_json::to_vec(&found)?)?)
     }
 
     pub fn read(state: &Path) -> Result<Self> {
         let file = state.join(LIST_FILE);
-        Ok(Self { paths: serde_json::from_slice(&fs::read(&file)?)?, time: change_time(&file.metadata()?) })
+        Ok(Self { time: change_time(&file.metadata()?), ..serde_json::from_slice(&fs::read(&file)?)? })
     }
 
     /// Whether `path` is a leftover, lies in one, or holds one.
     pub fn touch(&self, path: &Path) -> bool {
-        self.paths.iter().any(|left| left.starts_with(path) || path.starts_with(left))
+        self.paths.iter().any(|left| Path::new(left).starts_with(path) || path.starts_with(left))
     }
 
-    /// One file that has changed since set-up, for each leftover and for the Python environment.
+    fn is_changed(&self, path: &Path) -> bool {
+        path.symlink_metadata().is_ok_and(|file| change_time(&file) > self.time)
+    }
+
+    /// Changes that look like work, but that no checkpoint holds.
+    pub fn edited(&self, root: &Path) -> impl Iterator<Item = String> {
+        let edited = self.visible.iter().filter(|path| self.is_changed(&root.join(path)));
+        edited.map(|path| format!("the changes to {path}, which came from set-up or --copy"))
+    }
+
+    /// For each leftover that is gone or has changed since set-up, one path that shows it.
     pub fn altered(&self, root: &Path) -> Vec<PathBuf> {
-        let first_change = |folder: PathBuf| {
-            let mut walk = ignore::WalkBuilder::new(folder);
-            let mut files =
-                walk.standard_filters(false).filter_entry(|entry| !is_cache(entry.path())).build().flatten();
-            let is_changed = |entry: &ignore::DirEntry| {
-                entry.metadata().is_ok_and(|file| !file.is_dir() && change_time(&file) > self.time)
-            };
-            files.find(is_changed).map(ignore::DirEntry::into_path)
+        let first_change = |path: PathBuf| {
+            if path.symlink_metadata().is_err() {
+                return Some(path);
+            }
+            let mut walk = ignore::WalkBuilder::new(path);
+            let entries = walk.standard_filters(false).filter_entry(|entry| !is_cache(entry.path())).build().flatten();
+            // A folder's own time shows a deletion, unless a cache made in it explains the change.
+            let has_cache = |folder: &Path| CACHES.iter().any(|name| folder.join(name).exists());
+            entries.map(ignore::DirEntry::into_path).find(|path| self.is_changed(path) && !has_cache(path))
         };
-        let installed = self.paths.iter().map(|path| root.join(path)).filter(|path| !is_cache(path));
-        installed.chain(std::env::var_os(VENV_VARIABLE).map(PathBuf::from)).filter_map(first_change).collect()
+        self.paths.iter().map(|path| root.join(path)).filter(|path| !is_cache(path)).filter_map(first_change).collect()
     }
 }

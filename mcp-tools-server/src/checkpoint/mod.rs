@@ -7,13 +7,12 @@ mod create;
 mod leftovers;
 mod snapshot;
 
-use std::cell::LazyCell;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use git2::{Commit, Oid, Repository, Tree};
 use shared_schema::workspace::{Checkpoint, Reply, Request};
 
@@ -56,31 +55,32 @@ impl Checkpoints {
                 create::create(&self.root, &self.state, &create::Spec { base, branch, excludes, name, email })?;
                 Vec::new()
             }
-            Request::EndSetup => self.with_worktree(|worktree| self.end_setup(worktree)).map(|()| Vec::new())?,
+            Request::EndSetup => self.with_worktree(|worktree| self.end_setup(worktree))?,
             Request::Restore { commit, head } => {
                 self.with_worktree(|worktree| restore(worktree, &commit, head.as_deref())).map(|()| Vec::new())?
             }
-            Request::RemoveStrays => self.with_worktree(|worktree| self.remove_strays(worktree))?,
+            Request::RemoveStrays { spare } => self.with_worktree(|worktree| self.remove_strays(worktree, &spare))?,
             Request::AlteredSetup => Leftovers::read(&self.state)?.altered(&self.root),
         };
         Ok(Reply { paths: paths.iter().map(|path| path.to_string_lossy().into_owned()).collect() })
     }
 
-    fn end_setup(&self, worktree: &mut Worktree) -> Result<()> {
+    fn end_setup(&self, worktree: &mut Worktree) -> Result<Vec<PathBuf>> {
         Leftovers::record(worktree, &self.root, &self.state)?;
         let (baseline, _) = worktree.snapshot()?;
         worktree.repo.reference(BASELINE, baseline, true, "")?;
-        Ok(())
+        let repo = &worktree.repo;
+        Ok(snapshot::difference(repo, repo.find_commit(repo.refname_to_id(BASE)?)?.tree_id(), baseline)?.0)
     }
 
-    fn remove_strays(&self, worktree: &mut Worktree) -> Result<Vec<PathBuf>> {
+    fn remove_strays(&self, worktree: &mut Worktree, spare: &[String]) -> Result<Vec<PathBuf>> {
         let leftovers = Leftovers::read(&self.state)?;
         worktree.snapshot()?;
         let mut paths = worktree.unsaved_paths(false)?;
         paths.retain(|path| !leftovers::is_cache(&self.root.join(path)) && !leftovers.touch(path));
+        paths.retain(|path| !spare.iter().any(|name| path.ends_with(name)));
         for path in &paths {
-            let removed = snapshot::remove(self.root.join(path).components().as_path());
-            removed.with_context(|| format!("cannot remove {}", path.display()))?;
+            snapshot::remove(self.root.join(path).components().as_path())?;
         }
         Ok(paths)
     }
@@ -89,8 +89,8 @@ impl Checkpoints {
     pub fn take(&self, since: &str) -> Result<Checkpoint> {
         self.with_worktree(|worktree| {
             let (mut snapshot, left_out) = worktree.snapshot()?;
-            let leftovers = LazyCell::new(|| Leftovers::read(&self.state).ok());
-            if worktree.follow_model_index(|path| leftovers.as_ref().is_some_and(|leftovers| !leftovers.touch(path)))? {
+            let leftovers = Leftovers::read(&self.state)?;
+            if worktree.follow_model_index(|path| !leftovers.touch(path))? {
                 snapshot = worktree.write_tree(true)?;
             }
             let repo = &worktree.repo;
@@ -102,7 +102,8 @@ impl Checkpoints {
             let head = head
                 .filter(|head| repo.graph_descendant_of(head.id(), base.id()).unwrap_or(false))
                 .unwrap_or(base.clone());
-            let parked = parked_work(repo, head.id())?;
+            let mut parked = parked_work(repo, head.id())?;
+            parked.extend(leftovers.edited(&self.root));
             if since.tree_id() == tree.id() && (since.id() == head.id() || since.parent_ids().next() == Some(head.id()))
             {
                 return Ok(Checkpoint { commit: since.id().to_string(), pack_bytes: 0, left_out, parked });
@@ -175,10 +176,17 @@ fn parked_work(repo: &Repository, head: Oid) -> Result<Vec<String>> {
     Ok(parked)
 }
 
-/// `onto`, with every path that differs between the trees `from` and `to` taken from `to`.
+/// `onto`, with the changes from the tree `from` to the tree `to`. In a conflict, `to` wins.
 fn carry<'r>(repo: &'r Repository, from: Oid, to: Oid, onto: &Tree) -> Result<Tree<'r>> {
     if from == onto.id() {
         return Ok(repo.find_tree(to)?);
+    }
+    // Line by line where both sides changed one file, so that an edit does not bring set-up's lines with it.
+    let mut options = git2::MergeOptions::new();
+    options.find_renames(false).file_favor(git2::FileFavor::Theirs);
+    let mut merged = repo.merge_trees(&repo.find_tree(from)?, onto, &repo.find_tree(to)?, Some(&options))?;
+    if !merged.has_conflicts() {
+        return Ok(repo.find_tree(merged.write_tree_to(repo)?)?);
     }
     let (mut index, mut source) = (git2::Index::new()?, git2::Index::new()?);
     index.read_tree(onto)?;

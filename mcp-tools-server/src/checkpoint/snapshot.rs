@@ -1,8 +1,9 @@
 //! Reads the worktree into a tree, and writes a tree back, through an index that no command uses.
 
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -176,11 +177,27 @@ pub fn files_under(root: &Path, path: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Removes a file, link or folder, if there is one.
-pub fn remove(path: &Path) -> io::Result<()> {
-    match path.symlink_metadata() {
+pub fn remove(path: &Path) -> Result<()> {
+    let attempt = || match path.symlink_metadata() {
         Ok(file) if file.is_dir() => std::fs::remove_dir_all(path),
         Ok(_) => std::fs::remove_file(path),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(()),
         Err(error) => Err(error),
-    }
+    };
+    let removed = attempt().or_else(|_| {
+        // Tests of permissions leave read-only folders behind.
+        let mut folders = Vec::from_iter(path.parent().map(Path::to_owned));
+        while let Some(folder) = folders.pop() {
+            let _ = std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o755));
+            let inner = std::fs::read_dir(&folder).into_iter().flatten().flatten();
+            folders.extend(
+                inner
+                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                    .map(|entry| entry.path())
+                    .filter(|inner| inner.starts_with(path)),
+            );
+        }
+        attempt()
+    });
+    removed.with_context(|| format!("cannot remove {}", path.display()))
 }
