@@ -26,7 +26,7 @@ impl Offer {
         }
         // A script that a command names is as much the hook as the command is.
         for script in &hooks.scripts {
-            content += &format!("{} {:?}\n", script.event, script.handler);
+            content += &format!("{} {}\0", script.event, script.command_line());
             for file in script.named_files() {
                 content +=
                     &digest(std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?, 64);

@@ -139,6 +139,9 @@ impl World {
 
     /// The folders of local sandboxes that exist now.
     pub fn sandboxes(&self) -> Vec<PathBuf> {
+        // On a slow disk the host leaves the deleting to `rm`.
+        let deleting = format!("-rf\0{}", self.path("cache"));
+        super::wait_until("nothing is being deleted", || super::processes_with(&deleting).is_empty());
         std::fs::read_dir(self.path("cache/agent-host/sandboxes"))
             .into_iter()
             .flatten()

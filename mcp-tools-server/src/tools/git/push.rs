@@ -1,6 +1,6 @@
 //! Pushing the current branch. It never forces and never prompts.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::time::Duration;
 
@@ -33,20 +33,20 @@ pub fn push(repo: &Repository, processes: &Processes, cancelled: &CancellationTo
     };
     limit_silence();
 
-    let refusal = RefCell::new(None);
+    let (refusal, tries, mut login) = (RefCell::new(None), Cell::new(0), None);
     let mut callbacks = RemoteCallbacks::new();
-    let mut tries = 0;
     callbacks.credentials(|url, user, allowed| {
         // libgit2 asks again for as long as it is given credentials that fail.
-        tries += 1;
+        tries.set(tries.get() + 1);
         match allowed {
-            _ if tries > 3 => Err(git2::Error::from_str("the credentials were refused")),
+            _ if tries.get() > 3 => Err(git2::Error::from_str("the credentials were refused")),
             _ if allowed.contains(CredentialType::SSH_KEY) => Cred::ssh_key_from_agent(user.unwrap_or("git")),
             _ if allowed.contains(CredentialType::USERNAME) => Cred::username("git"),
             _ => {
-                let known = ask_helper(processes, top, url, cancelled);
-                let (user, password) = known.ok_or(git2::Error::from_str("no credential helper has a password"))?;
-                Cred::userpass_plaintext(&user, &password)
+                let known = login.get_or_insert_with(|| ask_helper(processes, top, url, cancelled));
+                let (user, password) =
+                    known.as_ref().ok_or(git2::Error::from_str("no credential helper has a password"))?;
+                Cred::userpass_plaintext(user, password)
             }
         }
     });
@@ -62,7 +62,15 @@ pub fn push(repo: &Repository, processes: &Processes, cancelled: &CancellationTo
     let mut options = PushOptions::new();
     options.remote_callbacks(callbacks).proxy_options(proxy);
     let reference = format!("refs/heads/{branch}");
-    match remote.push(&[format!("{reference}:{reference}")], Some(&mut options)) {
+    let pushed = loop {
+        tries.set(0);
+        match remote.push(&[format!("{reference}:{reference}")], Some(&mut options)) {
+            // The signal of any child's exit breaks libgit2's wait for the remote. Pushing twice does no harm.
+            Err(error) if error.message().contains("Interrupted system call") && !cancelled.is_cancelled() => {}
+            pushed => break pushed,
+        }
+    };
+    match pushed {
         Err(error) if error.code() == ErrorCode::NotFastForward => {
             bail!(
                 "{name} has commits on {branch} that are not here, and a push is never forced. Pull first, with run_shell."
