@@ -5,6 +5,8 @@ mod screen;
 mod tests;
 mod view;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -23,9 +25,11 @@ use crate::stop::{Ending, Stop};
 const FRAME_TIME: Duration = Duration::from_millis(50);
 const CLOSE_TIME: Duration = Duration::from_secs(3);
 
+static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
+
 pub struct Tui {
     /// Dropping the sender ends the thread.
-    running: Option<(Sender<Event>, JoinHandle<()>)>,
+    running: Option<(Sender<Event>, Arc<JoinHandle<()>>)>,
     /// Printed again at the end, as the screen that showed them is gone by then.
     warnings: Vec<String>,
 }
@@ -42,19 +46,37 @@ impl Tui {
                 tracing::warn!(%error, "the terminal is gone");
             }
         });
+        let thread = Arc::new(thread);
+        leave_screen_on_panic(thread.clone());
         Ok(Self { running: Some((events, thread)), warnings: Vec::new() })
     }
 
     fn close(&mut self) {
         if let Some((events, thread)) = self.running.take() {
             drop(events);
-            // On a terminal that has closed, the thread can be stuck reading input, and there is nothing to restore.
-            let deadline = Instant::now() + CLOSE_TIME;
-            while !thread.is_finished() && Instant::now() < deadline {
-                std::thread::sleep(FRAME_TIME / 10);
-            }
+            wait_for(&thread);
         }
     }
+}
+
+/// On a terminal that has closed, the thread can be stuck reading input, and there is nothing to restore.
+fn wait_for(thread: &JoinHandle<()>) {
+    let deadline = Instant::now() + CLOSE_TIME;
+    while !thread.is_finished() && Instant::now() < deadline {
+        std::thread::sleep(FRAME_TIME / 10);
+    }
+}
+
+/// Left running, the thread would draw over the message of another thread's panic.
+fn leave_screen_on_panic(thread: Arc<JoinHandle<()>>) {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        HAS_PANICKED.store(true, Ordering::Relaxed);
+        if std::thread::current().id() != thread.thread().id() {
+            wait_for(&thread);
+        }
+        report(panic);
+    }));
 }
 
 struct Restore;
@@ -99,7 +121,7 @@ fn show(
     typed: &Sender<String>,
 ) -> std::io::Result<()> {
     let mut screen = Screen::new(crate::secrets::variable("NO_COLOR").is_none());
-    loop {
+    while !HAS_PANICKED.load(Ordering::Relaxed) {
         loop {
             match events.try_recv() {
                 Ok(event) => screen.apply(&event),
@@ -118,4 +140,5 @@ fn show(
             }
         }
     }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Snapshots of the screen.
+//! Snapshots of the screen, and the terminal after a panic.
 
 use jiff::Timestamp;
 use ratatui::Terminal;
@@ -86,4 +86,24 @@ fn scrolling_reaches_the_start_and_comes_back_at_any_size() {
             .contains("run 1a2b3c4d")
     );
     assert!(draw(&mut screen, &[KeyCode::Esc], 80, 10).to_string().contains("--release"));
+}
+
+/// Runs itself again under `script`, which gives it a terminal.
+#[test]
+#[ignore = "needs script, from util-linux"]
+fn a_panic_restores_the_terminal() {
+    const ROLE: &str = "TUI_TEST_PANICS";
+    if std::env::var_os(ROLE).is_some() {
+        let _tui = super::Tui::start(crate::stop::Stop::default(), std::sync::mpsc::channel().0).unwrap();
+        panic!("on purpose");
+    }
+    let own = crate::text::quote(&std::env::current_exe().unwrap().to_string_lossy());
+    let line = format!("{own} --ignored --nocapture a_panic_restores_the_terminal; stty -a");
+    let output =
+        std::process::Command::new("script").args(["-qc", &line, "/dev/null"]).env(ROLE, "1").output().unwrap();
+    let shown = String::from_utf8_lossy(&output.stdout);
+    let last = |code: &str| shown.rfind(&format!("\u{1b}[?{code}"));
+    assert!(last("1049h").is_some() && last("1049l") > last("1049h"), "the main screen is back: {shown}");
+    assert!(last("25h") > last("25l") && last("2004l") > last("2004h"), "so are the cursor and pasting: {shown}");
+    assert!(shown.contains("on purpose") && shown.contains(" echo ") && shown.contains(" icanon "), "{shown}");
 }
