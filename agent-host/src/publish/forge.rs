@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::app::App;
+use super::message::UNFINISHED_MARK;
 use super::remote::Remote;
 use crate::http;
+use crate::recorder::Emit;
 use crate::secrets::{Secret, variable, without_login};
 
 const REPOSITORY_VARIABLE: &str = "AGENT_HOST_GITHUB_REPO";
@@ -125,7 +127,7 @@ impl Forge {
     }
 
     /// Opens the pull request, or updates the one that its branch has. Returns its address.
-    pub async fn propose(&self, pull: &PullRequest<'_>, token: &Secret) -> Result<String> {
+    pub async fn propose(&self, pull: &PullRequest<'_>, token: &Secret, events: &impl Emit) -> Result<String> {
         let path = format!("/repos/{}/pulls", self.repository);
         let mut fields = json!({ "title": pull.title, "body": pull.body, "head": pull.head, "base": pull.base, "draft": pull.is_draft });
         let mut answer = self.api.send(Method::POST, &path, token, Some(&fields)).await?;
@@ -134,7 +136,16 @@ impl Forge {
             answer = self.api.send(Method::POST, &path, token, Some(&fields)).await?;
         }
         if matches!(answer.status, 409 | 422) && answer.message().contains("already exists") {
-            let number = self.open_pull_request(pull.head, token).await?;
+            let open = self.open_pull_request(pull.head, token).await?;
+            let number = open["number"].as_u64().context("the forge lists a pull request without a number")?;
+            // A draft without the mark is one that a person made. Gitea, which has no node ids, goes by the title alone.
+            let is_own_draft =
+                open["draft"] == true && open["title"].as_str().is_some_and(|title| title.starts_with(UNFINISHED_MARK));
+            if let Some(node) = open["node_id"].as_str().filter(|_| is_own_draft && !pull.is_draft)
+                && let Err(error) = self.mark_ready(node, token).await
+            {
+                events.warn(&format!("The pull request is still a draft ({error:#}). Mark it ready yourself."));
+            }
             answer = self
                 .api
                 .send(
@@ -148,16 +159,24 @@ impl Forge {
         Ok(answer.ok()?["html_url"].as_str().context("the forge named no pull request")?.into())
     }
 
+    /// Only GraphQL can do this. It is at `/graphql` on GitHub, and beside `/api/v3` on Enterprise Server.
+    async fn mark_ready(&self, node: &str, token: &Secret) -> Result<()> {
+        let query =
+            "mutation($id: ID!) { markPullRequestReadyForReview(input: {pullRequestId: $id}) { clientMutationId } }";
+        let request = json!({ "query": query, "variables": { "id": node } });
+        let reply = self.api.send(Method::POST, "/../graphql", token, Some(&request)).await?.ok()?;
+        ensure!(reply["errors"].is_null(), "the forge answered {}", reply["errors"][0]["message"]);
+        Ok(())
+    }
+
     /// Gitea ignores the `head` filter, so the branch is compared here too.
-    async fn open_pull_request(&self, head: &str, token: &Secret) -> Result<u64> {
+    async fn open_pull_request(&self, head: &str, token: &Secret) -> Result<Value> {
         let owner = self.repository.split('/').next().unwrap_or_default();
         for page in 1..=MAX_PAGES {
             let listed = self.get(&format!("/pulls?state=open&head={owner}:{head}&page={page}"), token).await?;
             let Some(pulls) = listed.as_array().filter(|pulls| !pulls.is_empty()) else { break };
-            if let Some(number) =
-                pulls.iter().find(|pull| pull["head"]["ref"] == head).and_then(|pull| pull["number"].as_u64())
-            {
-                return Ok(number);
+            if let Some(pull) = pulls.iter().find(|pull| pull["head"]["ref"] == head) {
+                return Ok(pull.clone());
             }
         }
         anyhow::bail!("the forge says that {head} has a pull request, but lists none")

@@ -105,7 +105,11 @@ impl Publisher {
                 body: &body,
                 is_draft: result.outcome != Outcome::Done,
             };
-            forge.propose(&pull, &token).await.map(Some).context("the branch is pushed, but has no pull request")
+            forge
+                .propose(&pull, &token, events)
+                .await
+                .map(Some)
+                .context("the branch is pushed, but has no pull request")
         };
         let published = published.await;
         forge.release(&token).await;

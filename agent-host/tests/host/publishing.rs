@@ -114,6 +114,19 @@ fn unfinished_work_is_published_only_on_request_and_as_a_draft() {
 }
 
 #[test]
+fn a_draft_becomes_ready_when_the_work_is_done_unless_a_person_made_it_one() {
+    let (mut world, model) = (World::new(), fixer());
+    let github = GitHub::start(&mut world);
+    world.run(&model, &["--max-turns", "1"]).ends("limit");
+    world.host(&["publish"]).exits(0);
+    world.resume(&model, &["--max-turns", "9"]).ends("done");
+    assert_eq!(github.pulls()[0]["draft"], false);
+    github.hub.lock().unwrap().pulls[0]["draft"] = true.into();
+    world.resume(&model, &["--message", "Add b."]).ends("done");
+    assert_eq!(github.pulls()[0]["draft"], true);
+}
+
+#[test]
 fn a_models_words_stay_text() {
     let mut world = World::new();
     let github = GitHub::start(&mut world);

@@ -46,7 +46,7 @@ impl GitHub {
         world.git(&["clone", "-q", "--bare", ".", &bare]);
         let hub = Arc::new(Mutex::new(Hub::default()));
         let shared = hub.clone();
-        let server = Server::start(move |request| match request.path.strip_prefix("/api/v3") {
+        let server = Server::start(move |request| match request.path.strip_prefix("/api") {
             Some(path) => shared.lock().unwrap().api(path, &request, &public),
             None => git_over_http(&request, &root, shared.lock().unwrap().is_token_live),
         });
@@ -76,7 +76,7 @@ impl Hub {
         let refuse = |status, message: &str| reply(status, json!({ "message": message }));
         assert!(!request.header("user-agent").is_empty());
         let bearer = request.header("authorization").trim_start_matches("Bearer ");
-        if path.ends_with("/installation") || path.starts_with("/app/") {
+        if path.ends_with("/installation") || path.starts_with("/v3/app/") {
             let mut rules = Validation::new(Algorithm::RS256);
             rules.validate_exp = false;
             let Ok(jwt) = jsonwebtoken::decode::<Value>(bearer, public, &rules) else {
@@ -94,24 +94,34 @@ impl Hub {
         }
         let permissions = json!({ "contents": "write", "pull_requests": "write" });
         match (request.method.as_str(), path) {
-            ("GET", "/repos/own/app/installation") if !self.is_not_installed => {
+            ("GET", "/v3/repos/own/app/installation") if !self.is_not_installed => {
                 reply(200, json!({ "id": 42, "permissions": permissions }))
             }
-            ("POST", "/app/installations/42/access_tokens")
+            ("POST", "/v3/app/installations/42/access_tokens")
                 if request.json() == json!({ "repositories": ["app"], "permissions": permissions }) =>
             {
                 (self.minted, self.is_token_live) = (self.minted + 1, true);
                 reply(201, json!({ "token": MINTED_TOKEN }))
             }
-            ("DELETE", "/installation/token") => {
+            ("DELETE", "/v3/installation/token") => {
                 self.is_token_live = false;
                 respond(204, &[], "")
             }
-            ("GET", "/repos/own/app") => reply(200, json!({ "default_branch": "main" })),
-            ("GET", "/repos/own/app/pulls") => {
-                reply(200, json!([{ "number": 1, "head": { "ref": self.pulls[0]["head"] } }]))
+            ("GET", "/v3/repos/own/app") => reply(200, json!({ "default_branch": "main" })),
+            ("GET", "/v3/repos/own/app/pulls") => {
+                let [head, title, draft] = ["head", "title", "draft"].map(|key| &self.pulls[0][key]);
+                reply(
+                    200,
+                    json!([{ "number": 1, "node_id": "PR_1", "head": { "ref": head }, "title": title, "draft": draft }]),
+                )
             }
-            ("POST", "/repos/own/app/pulls") => {
+            ("POST", "/graphql") => {
+                assert!(request.json()["query"].as_str().unwrap().contains("markPullRequestReadyForReview"));
+                assert_eq!(request.json()["variables"]["id"], "PR_1");
+                self.pulls[0]["draft"] = false.into();
+                reply(200, json!({ "data": {} }))
+            }
+            ("POST", "/v3/repos/own/app/pulls") => {
                 let pull = request.json();
                 let invalid =
                     |message| reply(422, json!({ "message": "Validation Failed", "errors": [{ "message": message }] }));
@@ -126,7 +136,7 @@ impl Hub {
                     reply(201, json!({ "html_url": "https://forge.invalid/own/app/pull/1" }))
                 }
             }
-            ("PATCH", "/repos/own/app/pulls/1") => {
+            ("PATCH", "/v3/repos/own/app/pulls/1") => {
                 self.pulls[0].as_object_mut().unwrap().extend(request.json().as_object().unwrap().clone());
                 reply(200, json!({ "html_url": "https://forge.invalid/own/app/pull/1" }))
             }
