@@ -44,7 +44,10 @@ pub fn run(workspace: &Workspace, args: &SymbolsArgs, context: &CallContext) -> 
     if let Some(line) = outline.first_error_line {
         rows.insert(
             0,
-            format!("[Some of the file does not parse, from line {line}, so the outline may be incomplete.]"),
+            format!(
+                "[Some of the file does not parse, from line {line}, so the outline may be incomplete. \
+                 Macros and new syntax cause this too.]"
+            ),
         );
     }
     Ok(Report::text(rows.join("\n")))
