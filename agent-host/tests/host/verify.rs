@@ -61,10 +61,13 @@ fn what_a_check_rewrites_is_checked_again_and_what_it_leaves_is_dropped() {
 
 #[test]
 fn nothing_that_stays_behind_can_pass_a_check() {
-    let setup = "mkdir node_modules $AGENT_HOST_VENV; echo bug | tee node_modules/dep $AGENT_HOST_VENV/dep";
+    let setup =
+        "mkdir node_modules .venv $AGENT_HOST_VENV; echo '*' > .venv/.gitignore; touch .venv/{CACHEDIR.TAG,pyvenv.cfg}
+        echo bug | tee node_modules/dep .venv/dep $AGENT_HOST_VENV/dep";
     for (work, check) in [
         ("echo fixed > node_modules/dep", "grep fixed node_modules/dep"),
         ("echo fixed > $AGENT_HOST_VENV/dep", "grep fixed $AGENT_HOST_VENV/dep"),
+        ("echo fixed > .venv/dep", "grep fixed .venv/dep"),
         ("rm node_modules/dep", "test ! -f node_modules/dep"),
         ("mkdir empty", "test -d empty"),
         ("truncate -s 101M big", "test -f big"),

@@ -35,7 +35,8 @@ fn change_time(file: &fs::Metadata) -> (i64, i64) {
 pub fn is_cache(path: &Path) -> bool {
     CACHES.iter().any(|name| path.ends_with(name))
         || path.extension().is_some_and(|extension| extension == "pyc")
-        || path.join("CACHEDIR.TAG").exists()
+        // uv and virtualenv put the tag on Python environments, which do change results.
+|| (path.join("CACHEDIR.TAG").exists() && !path.join("pyvenv.cfg").exists())
 }
 
 fn names(paths: &[PathBuf]) -> impl Iterator<Item = String> {
