@@ -8,7 +8,7 @@ use tokio::process::Command;
 
 use super::folder::Folder;
 use super::process::ServerProcess;
-use super::{Layout, NO_STALE_BYTECODE, Sandbox, Spec, VENV_VARIABLE, file_name};
+use super::{Layout, Sandbox, Spec, common_variables, file_name};
 use crate::mcp::Endpoint;
 
 pub struct Bare {
@@ -49,9 +49,8 @@ impl Sandbox for Bare {
         for name in crate::repo::REDIRECTING_VARIABLES {
             command.env_remove(name);
         }
-        let venv = self.folder.path.join("venv");
-        let path = format!("{}/bin:{}", venv.display(), std::env::var("PATH").unwrap_or_default());
-        command.env(VENV_VARIABLE, venv).env("PATH", path).envs([NO_STALE_BYTECODE]).envs(self.spec.variables.clone());
+        let common = common_variables(&self.folder.path.to_string_lossy(), &std::env::var("PATH").unwrap_or_default());
+        command.envs(common).envs(self.spec.variables.clone());
         self.server.start(command, &self.spec, &self.layout, &self.folder).await
     }
 

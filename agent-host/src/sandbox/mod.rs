@@ -19,8 +19,8 @@ pub use shared_schema::workspace::VENV_VARIABLE;
 
 use crate::mcp::Endpoint;
 
-/// Python takes a cached module for current when size and second agree, which a quick edit defeats.
-const NO_STALE_BYTECODE: (&str, &str) = ("PYTHONDONTWRITEBYTECODE", "1");
+/// Names the folder for package managers that set-up has to install.
+pub const TOOLS_VARIABLE: &str = "AGENT_HOST_TOOLS";
 
 #[derive(Clone)]
 pub struct Spec {
@@ -118,10 +118,23 @@ pub fn downloads_folder(checkout: &Path) -> Result<PathBuf> {
     Ok(crate::config::cache_folder()?.join("downloads").join(owner_label(checkout)))
 }
 
-/// For a shell in an image: the variables that `local` sets directly.
+/// The variables of every sandbox. What set-up installs under `home` comes before `path`.
+fn common_variables(home: &str, path: &str) -> [(&'static str, String); 4] {
+    [
+        (VENV_VARIABLE, format!("{home}/.venv")),
+        (TOOLS_VARIABLE, format!("{home}/.tools")),
+        ("PATH", format!("{home}/.venv/bin:{home}/.tools/bin:{path}")),
+        // Python takes a cached module for current when size and second agree, which a quick edit defeats.
+        ("PYTHONDONTWRITEBYTECODE", "1".into()),
+    ]
+}
+
+/// Sets those variables in an image, where only the shell knows the home and the path.
 fn image_prelude() -> String {
-    let (name, value) = NO_STALE_BYTECODE;
-    format!(r#"export {VENV_VARIABLE}="$HOME/.venv" PATH="$HOME/.venv/bin:$PATH" {name}={value}"#)
+    format!(
+        "export {}",
+        common_variables("$HOME", "$PATH").map(|(name, value)| format!("{name}=\"{value}\"")).join(" ")
+    )
 }
 
 fn file_name(file: &Path) -> String {

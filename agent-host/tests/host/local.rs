@@ -1,6 +1,4 @@
-//! The local sandbox with real projects and real kinds of repository.
-
-use std::os::unix::process::CommandExt;
+//! The local sandbox with real kinds of repository.
 
 use crate::support::*;
 
@@ -95,59 +93,8 @@ fn a_submodule_is_refused_until_it_is_copied() {
     );
 }
 
-fn projects() -> [(World, &'static str); 3] {
-    let rust = [
-        ("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\nitoa = '1'\n"),
-        ("src/lib.rs", "#[test] fn works() { assert_eq!(itoa::Buffer::new().format(7), \"7\"); }"),
-    ];
-    let python = [
-        ("pyproject.toml", "[project]\nname = 'app'\nversion = '1'\ndependencies = ['six']\n"),
-        ("src/app/__init__.py", "import six\n"),
-        (
-            "tests/test_app.py",
-            "import app, socket\ndef test_loopback():\n    socket.create_connection((s := socket.create_server(('127.0.0.1', 0))).getsockname())\n    socket.socketpair()\n",
-        ),
-    ];
-    let node =
-        [("package.json", r#"{"scripts": {"test": "node -e \"require('ms')('1s')\""}, "dependencies": {"ms": "2"}}"#)];
-    [
-        (World::with_files(&rust), "cargo test"),
-        (World::with_files(&python), "pytest"),
-        (World::with_files(&node), "npm test"),
-    ]
-}
-
 #[test]
-#[ignore = "needs Python, Node and the package registries"]
-fn rust_python_and_node_projects_need_no_flags() {
-    for (world, check) in projects() {
-        let ran = world.run(&Endpoint::script([shell(check), say("Done.")]), &["--verify", check]).ends("done");
-        assert_eq!((ran.warnings(), &ran.result()["branch"]), (String::new(), &Value::Null), "{check}");
-    }
-}
-
-#[test]
-#[ignore = "needs root, to become a plain user, and Node and its registry"]
-fn a_plain_user_can_run_a_task() {
-    let [_, _, (mut world, check)] = projects();
-    let copied = world.path("agent-host");
-    succeed(world.program("cp").args([
-        HOST,
-        &HOST.replace("/debug/agent-host", "/debug/mcp-tools-server"),
-        &world.path(""),
-    ]));
-    succeed(world.program("chown").args(["-R", "65534:65534", &world.path("")]));
-    world.set("HOME", &world.path("home"));
-    let model = Endpoint::script([shell("id -u > who; mkdir -p /tmp/locked/in; chmod 0 /tmp/locked"), say("Done.")]);
-    let ran = Running::start(
-        world
-            .program(copied)
-            .args(["run", ".", "task", "--json", "--verify", check, "--base-url", &model.url()])
-            .uid(65534)
-            .gid(65534),
-    );
-    assert_eq!(
-        (ran.wait().ends("done").result()["changes"][0]["path"].clone(), world.sandboxes().len()),
-        (json!("who"), 0)
-    );
+fn the_password_file_names_the_sandboxs_home() {
+    let command = "getent passwd $(id -u) | cut -d: -f6; echo $HOME";
+    assert_eq!(output_of(&World::new(), command, &[]), "Exit code 0\n/home/agent\n/home/agent");
 }

@@ -14,6 +14,7 @@ mod guard;
 mod hooks;
 mod local;
 mod main_path;
+mod projects;
 mod publishing;
 mod recovery;
 mod resume;

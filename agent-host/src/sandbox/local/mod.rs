@@ -14,7 +14,7 @@ use self::downloads::Downloads;
 use self::toolchains::Toolchains;
 use super::folder::Folder;
 use super::process::ServerProcess;
-use super::{Layout, NO_STALE_BYTECODE, Sandbox, Spec, VENV_VARIABLE, file_name};
+use super::{Layout, Sandbox, Spec, common_variables, file_name};
 use crate::mcp::Endpoint;
 
 const HOME: &str = "/home/agent";
@@ -24,10 +24,9 @@ const SHARED_MEMORY_BYTES: &str = "268435456";
 const ISOLATION: &str = "--unshare-all --unshare-user --die-with-parent --new-session --as-pid-1 --cap-drop ALL \
                          --hostname sandbox --proc /proc --dev /dev";
 /// The starts of the names in `/etc` that tools need. The rest stays hidden, since root could read all of it.
-const ETC_NAMES: [&str; 16] = [
+const ETC_NAMES: [&str; 15] = [
     "alternatives",
     "ld.so.",
-    "passwd",
     "group",
     "nsswitch.conf",
     "hosts",
@@ -42,7 +41,9 @@ const ETC_NAMES: [&str; 16] = [
     "crypto-policies",
     "ca-certificates",
 ];
-const ETC_PATHS: [&str; 6] = [
+const ETC_PATHS: [&str; 8] = [
+    "/etc/maven/m2.conf",
+    "/etc/maven/logging",
     "/etc/ssl/certs",
     "/etc/ssl/cert.pem",
     "/etc/ssl/openssl.cnf",
@@ -92,13 +93,8 @@ impl Local {
     fn command(&self, online: bool) -> Command {
         // Set on bwrap itself, since what it is told to set or clear stays readable in `/proc`.
         let mut command = Command::new(&self.bwrap);
-        command.env_clear().envs(self.toolchains.variables.clone()).envs([
-            NO_STALE_BYTECODE,
-            ("HOME", HOME),
-            ("LANG", "C.UTF-8"),
-        ]);
-        command.env(VENV_VARIABLE, format!("{HOME}/.venv"));
-        command.env("PATH", format!("{HOME}/.venv/bin:{HOME}/.local/bin:{HOME}/.cargo/bin:{}", self.toolchains.path));
+        command.env_clear().envs(self.toolchains.variables.clone()).envs([("HOME", HOME), ("LANG", "C.UTF-8")]);
+        command.envs(common_variables(HOME, &format!("{HOME}/.local/bin:{HOME}/.cargo/bin:{}", self.toolchains.path)));
         let network = if online { packages::variables() } else { packages::offline_variables() };
         command.envs(network.iter().cloned()).envs(self.spec.variables.clone());
 
@@ -123,10 +119,18 @@ impl Local {
         for path in visible {
             command.arg("--ro-bind-try").arg(&path).arg(&path);
         }
+        command.arg("--ro-bind").arg(self.folder.path.join("passwd")).arg("/etc/passwd");
         command.arg("--ro-bind").arg(&self.spec.server.path).arg(SERVER);
         command.args(["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/workspace", "--", SERVER]);
         command
     }
+}
+
+/// The sandbox's `/etc/passwd`. Java and others take the home from there, and the machine's may not list the user.
+fn accounts() -> String {
+    let (user, group) = (rustix::process::getuid(), rustix::process::getgid().as_raw());
+    let name = if user.is_root() { "root" } else { "agent" };
+    format!("{name}:x:{}:{group}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", user.as_raw())
 }
 
 /// The system's folders. Those that are links, as `/bin` often is, are made again by `command`.
@@ -152,6 +156,7 @@ impl Sandbox for Local {
         for name in ["work/repo", "home", "tmp", "state"] {
             self.folder.make(name)?;
         }
+        std::fs::write(self.folder.path.join("passwd"), accounts())?;
         if let Some(sources) = packages::cargo_sources() {
             // Cargo looks for settings in every folder above the project.
             std::fs::write(self.folder.make("work/.cargo")?.join("config.toml"), sources)?;

@@ -12,7 +12,7 @@ use super::{Endpoint, MODEL, assert_has};
 
 pub const HOST: &str = env!("CARGO_BIN_EXE_agent-host");
 /// What toolchains and package managers need of the real environment.
-const INHERITED: [&str; 9] = [
+const INHERITED: [&str; 10] = [
     "PATH",
     "HOME",
     "RUSTUP_HOME",
@@ -20,6 +20,7 @@ const INHERITED: [&str; 9] = [
     "CARGO_HOME",
     "SSL_CERT_FILE",
     "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
     "https_proxy",
 ];
