@@ -20,8 +20,8 @@ pub const BASE_REF: &str = "base";
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub enum Request {
-    /// Makes the private repository from the uploaded pack, and checks `base` out on `branch`.
-    Create { base: String, branch: String, excludes: String, name: String, email: String },
+    /// Makes the private repository from the uploaded pack, and checks the base out.
+    Create(Seed),
     /// Notes what set-up left behind, so that it stays out of every checkpoint. Lists the tracked files that it changed.
     EndSetup,
     /// Makes the files equal to those of `commit`, and moves the branch to `head` if that is given.
@@ -31,6 +31,17 @@ pub enum Request {
     RemoveStrays { spare: Vec<String> },
     /// Lists some of the files that set-up installed and that have changed since.
     AlteredSetup,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Seed {
+    pub base: String,
+    pub branch: String,
+    /// The nearest version tag, to put on the base. Many builds take their version from `git describe`.
+    pub tag: Option<String>,
+    pub excludes: String,
+    pub name: String,
+    pub email: String,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -34,6 +34,11 @@ impl Repo {
         self.git(&["rev-parse", "--verify", "--end-of-options", &format!("{commit}^{{tree}}")]).text().await
     }
 
+    /// The nearest tag with a number in its name that `commit` descends from.
+    pub async fn version_tag(&self, commit: &str) -> Option<String> {
+        self.git(&["describe", "--tags", "--abbrev=0", "--match=*[0-9]*", commit]).text().await.ok()
+    }
+
     pub async fn setting(&self, key: &str) -> Option<String> {
         self.git(&["config", "--get", key]).text().await.ok().filter(|value| !value.is_empty())
     }

@@ -11,7 +11,7 @@ use std::io::{Seek, Write};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use shared_schema::event::{Kind, Step, ToolResult};
 use shared_schema::tools::{MAX_TIMEOUT_SECONDS, ShellArgs, ToolCall};
-use shared_schema::workspace::{COPIES_FILE, Checkpoint, PACK_URI, Request, TAKE_URI};
+use shared_schema::workspace::{COPIES_FILE, Checkpoint, PACK_URI, Request, Seed, TAKE_URI};
 
 pub use recipe::{Recipe, Source};
 
@@ -76,8 +76,12 @@ impl Workspace {
         let Some(Source { repo, base }) = &self.recipe.source else { return Ok(()) };
         let (staging, spec) = (Folder::new()?, &self.recipe.spec);
         let has_cargo_manifest = repo.resolve(&format!("{base}:Cargo.toml")).await.is_some();
-        let (files, excludes, (name, email)) =
-            tokio::join!(repo.pack(base, None, &staging.path), repo.excludes(has_cargo_manifest), repo.identity());
+        let (files, excludes, (name, email), tag) = tokio::join!(
+            repo.pack(base, None, &staging.path),
+            repo.excludes(has_cargo_manifest),
+            repo.identity(),
+            repo.version_tag(base)
+        );
         let mut files = files?;
         if !spec.settings.copy.is_empty() {
             recipe::archive_copies(&spec.checkout, &spec.settings.copy, &staging.path.join(COPIES_FILE))?;
@@ -86,13 +90,14 @@ impl Workspace {
         for file in files {
             self.sandbox.upload(&file).await?;
         }
-        let create = Request::Create {
+        let create = Request::Create(Seed {
             base: base.clone(),
+            tag,
             branch: format!("agent/{}", spec.run_id),
             excludes: excludes?,
             name,
             email,
-        };
+        });
         self.client()?.workspace(&create).await.map(drop)
     }
 

@@ -22,6 +22,16 @@ fn the_model_sees_the_commit_and_nothing_else() {
 }
 
 #[test]
+fn a_build_that_asks_git_for_its_version_gets_the_nearest_earlier_tag() {
+    let world = World::new();
+    for tag in ["v1.2.0", "nightly", "v2.0.0"] {
+        world.commit(&[("a.txt", tag)]);
+        world.git(&["tag", tag]);
+    }
+    assert_eq!(output_of(&world, "git describe; git tag", &["--base", "nightly"]), "Exit code 0\nv1.2.0\nv1.2.0");
+}
+
+#[test]
 fn env_copy_and_mount_bring_things_in_and_stay_out_of_the_result() {
     let mut world = World::new();
     world.set("PROJECT_TOKEN", "project-canary-55aa77");

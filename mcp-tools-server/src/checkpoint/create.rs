@@ -6,19 +6,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use git2::build::CheckoutBuilder;
 use git2::{Oid, Repository, RepositoryInitOptions};
-use shared_schema::workspace::{BASE_REF, COPIES_FILE};
+use shared_schema::workspace::{BASE_REF, COPIES_FILE, Seed};
 
 use super::snapshot::{ADMIN_FOLDER, INDEX_FILE, remove};
 
 const REPOSITORY: &str = "repo.git";
-
-pub struct Spec {
-    pub base: String,
-    pub branch: String,
-    pub excludes: String,
-    pub name: String,
-    pub email: String,
-}
 
 /// Moves uploaded packs, each with its index, into the repository.
 pub fn adopt_packs(state: &Path) -> Result<()> {
@@ -31,19 +23,19 @@ pub fn adopt_packs(state: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn create(root: &Path, state: &Path, spec: &Spec) -> Result<()> {
+pub fn create(root: &Path, state: &Path, seed: &Seed) -> Result<()> {
     let (path, admin) = (state.join(REPOSITORY), state.join(ADMIN_FOLDER));
     let repo = Repository::init_opts(&path, RepositoryInitOptions::new().bare(true).external_template(false))?;
-    fs::write(path.join("shallow"), format!("{}\n", spec.base))?;
+    fs::write(path.join("shallow"), format!("{}\n", seed.base))?;
     fs::create_dir_all(path.join("info"))?;
-    fs::write(path.join("info/exclude"), &spec.excludes)?;
+    fs::write(path.join("info/exclude"), &seed.excludes)?;
     // libgit2 cannot convert encodings, so git must not either: such files stay UTF-8, as they are in the commit.
     fs::write(path.join("info/attributes"), "* !working-tree-encoding\n")?;
     let mut config = repo.config()?.open_level(git2::ConfigLevel::Local)?;
     // Collecting garbage would delete checkpoints, which no branch leads to.
     for (key, value) in [
-        ("user.name", &*spec.name),
-        ("user.email", &spec.email),
+        ("user.name", &*seed.name),
+        ("user.email", &seed.email),
         ("gc.auto", "0"),
         ("gc.pruneExpire", "never"),
         ("core.autocrlf", "false"),
@@ -51,9 +43,14 @@ pub fn create(root: &Path, state: &Path, spec: &Spec) -> Result<()> {
     ] {
         config.set_str(key, value)?;
     }
-    let branch = format!("refs/heads/{}", spec.branch);
+    let branch = format!("refs/heads/{}", seed.branch);
     for name in [&branch, &format!("refs/heads/{BASE_REF}"), super::BASE] {
-        repo.reference(name, Oid::from_str(&spec.base)?, true, "")?;
+        repo.reference(name, Oid::from_str(&seed.base)?, true, "")?;
+    }
+    if let Some(tag) = &seed.tag {
+        let base = repo.find_object(Oid::from_str(&seed.base)?, None)?;
+        // Git allows a few names that libgit2 refuses, and a run can do without the tag.
+        let _ = repo.signature().and_then(|tagger| repo.tag(tag, &base, &tagger, "The nearest earlier tag", true));
     }
 
     // Written by hand, since libgit2 adds a worktree only where no folder exists, and an image may bring its own.

@@ -51,8 +51,8 @@ impl Checkpoints {
     pub fn apply(&self, request: Request) -> Result<Reply> {
         create::adopt_packs(&self.state)?;
         let paths = match request {
-            Request::Create { base, branch, excludes, name, email } => {
-                create::create(&self.root, &self.state, &create::Spec { base, branch, excludes, name, email })?;
+            Request::Create(seed) => {
+                create::create(&self.root, &self.state, &seed)?;
                 Vec::new()
             }
             Request::EndSetup => self.with_worktree(|worktree| self.end_setup(worktree))?,

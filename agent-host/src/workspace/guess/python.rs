@@ -89,10 +89,16 @@ fn by_pip(project: &Project, extras: &[&str], names: &[&str]) -> Option<String> 
 /// The requirements in the dependency groups `names`, and in the groups that those include.
 fn group_members(manifest: &Table, names: &[&str]) -> Vec<String> {
     let (mut names, mut members, mut next) = (names.to_vec(), Vec::new(), 0);
+    // Older versions of pip would look in the index for a member that is the project itself, with extras.
+    let own_name = manifest.get("project").and_then(|project| project.get("name")?.as_str());
+    let argument = |member: &str| match member.split_once('[') {
+        Some((name, extras)) if Some(name) == own_name => format!("-e {}", quote(&format!(".[{extras}"))),
+        _ => quote(member),
+    };
     while let Some(name) = names.get(next) {
         let group = manifest.get("dependency-groups").and_then(|groups| groups.get(name)?.as_array());
         for entry in group.into_iter().flatten() {
-            members.extend(entry.as_str().map(quote));
+            members.extend(entry.as_str().map(argument));
             let included = entry.get("include-group").and_then(Value::as_str);
             names.extend(included.filter(|name| !names.contains(name)));
         }
@@ -119,6 +125,8 @@ mod tests {
         assert_eq!(installs(both).unwrap(), "-e '.[tests]'");
         let cycle = "[dependency-groups]\ndev = [{include-group = 'a'}]\na = ['mock>=5', {include-group = 'dev'}]";
         assert_eq!(installs(cycle).unwrap(), "'mock>=5'");
+        let own = "[build-system]\n[project]\nname = 'app'\n[dependency-groups]\ntest = ['app[trio]']";
+        assert_eq!(installs(own).unwrap(), "-e '.[trio]' -e .");
         assert_eq!(installs("[tool.ruff]"), None);
     }
 }
