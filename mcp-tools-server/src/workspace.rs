@@ -246,6 +246,9 @@ impl Place<'_> {
                 Self { inside: parent.inside.join(other), ..parent }
             );
         }
+        if let Some((_, line)) = name.rsplit_once(':').filter(|(_, line)| line.parse::<u64>().is_ok()) {
+            return anyhow!("`{self}` does not exist. Leave `:{line}` out of the path; read_file takes `start_line`.");
+        }
         anyhow!("`{self}` does not exist. Look for it with ripgrep {}", serde_json::json!({ "glob": name }))
     }
 }

@@ -29,8 +29,9 @@ pub fn run(toolbox: &Toolbox, mut args: ReadArgs, context: &CallContext) -> Resu
             return Ok(Report::text(format!("`{name}` has several definitions. Read one by its lines:\n{candidates}")));
         }
         args.end_line = found.last().map(|(_, symbol)| symbol.last_line as u64);
+        heading = symbols::caveat(&place, &name, &found);
         let (file, symbol) = found.swap_remove(0);
-        heading = format!("{file}\n");
+        heading += &format!("{file}\n");
         args.start_line = Some(symbol.first_line as u64);
         place = file;
     } else if place.metadata()?.is_dir() {

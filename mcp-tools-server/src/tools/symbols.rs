@@ -26,7 +26,7 @@ pub fn run(workspace: &Workspace, args: &SymbolsArgs, context: &CallContext) -> 
             definitions(&place, name, context)?.into_iter().partition(|(_, s)| is_wanted(s));
         ensure!(!wanted.is_empty(), "`{name}` is not defined as that kind, but as:\n{}", list(&others));
         keep_primary(&mut wanted);
-        return Ok(Report::text(list(&wanted)));
+        return Ok(Report::text(caveat(&place, name, &wanted) + &list(&wanted)));
     }
     ensure!(
         !place.metadata()?.is_dir(),
@@ -70,13 +70,7 @@ fn outline(place: &Place) -> Result<Outline> {
 pub fn definitions<'a>(place: &Place<'a>, name: &str, context: &CallContext) -> Result<Found<'a>> {
     let wanted = syntax::name_parts(name);
     let own_name = *wanted.last().context("The name is empty. Give one such as `parse` or `Parser.parse`.")?;
-    let search = SearchArgs {
-        pattern: Some(own_name.into()),
-        path: Some(place.to_string()),
-        literal: true,
-        ..SearchArgs::default()
-    };
-    let uses = call_text(&ToolCall::Ripgrep(search));
+    let uses = mentions(place, own_name);
     let (mut found, mut skipped) = (Vec::new(), Vec::new());
     if place.metadata()?.is_dir() {
         (found, skipped) = search_folder(place, &wanted, context)?;
@@ -96,6 +90,20 @@ pub fn definitions<'a>(place: &Place<'a>, name: &str, context: &CallContext) -> 
     let skipped = skipped.iter().take(MAX_SUGGESTIONS).fold(String::new(), |all, why| all + "\nNot parsed: " + why);
     ensure!(!found.is_empty(), "No definition of `{name}` was found in `{place}`. For any mention: {uses}{skipped}");
     Ok(found)
+}
+
+fn mentions(place: &Place, name: &str) -> String {
+    let (pattern, path) = (Some(name.into()), Some(place.to_string()));
+    call_text(&ToolCall::Ripgrep(SearchArgs { pattern, path, literal: true, ..SearchArgs::default() }))
+}
+
+/// C headers often `#define` an alias for a function whose own declaration is too full of macros to parse.
+pub fn caveat(place: &Place, name: &str, found: &Found) -> String {
+    if found.iter().all(|(_, symbol)| symbol.kind == "macro" && symbol.signature.starts_with('#')) {
+        format!("[Only a macro was found, and macros can hide a declaration. Any mention: {}]\n", mentions(place, name))
+    } else {
+        String::new()
+    }
 }
 
 /// A type is what its name means, rather than its impl blocks or its constructors.

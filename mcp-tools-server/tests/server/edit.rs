@@ -76,7 +76,10 @@ fn a_match_is_exact_then_apart_from_line_ends_then_from_space() {
         (b"  x = f(a, \n    b) + 1\n", "f(a,\n    b)", "g(a,\n    c)", b"  x = g(a,\n    c) + 1\n", "trailing space"),
         (b"\tif a: \n\t\tb(1)\n", "if a:\n\tb(", "if c:\n\td(", b"\tif c:\n\t\td(1)\n", "indentation"),
         (b"  a \n  b c\n", "a\n  b", "x\n  y", b"  x\n  y c\n", "trailing space"),
-        (b"  a  \n  b", "a\nb\n", "a\n\n  c\n", b"  a\n\n    c", "trailing space"),
+        (b"  a  \n  b", "a\nb\n", "a\n\n  c\n", b"  a  \n\n    c", "trailing space"),
+        (b"a  \nb\nc  \nd\n", "a\nb\nc", "a\nB\nc\nz", b"a  \nB\nc  \nz\nd\n", "trailing space"),
+        (b"a\r\nb\nc\r\n", "a\nb\nc", "a\nb\nd", b"a\r\nb\nd\r\n", "line endings"),
+        (b"\t/*\n\t * a\n", "    /*\n     * a", "    /*\n     * b", b"\t/*\n\t * b\n", "indentation"),
     ] {
         s.write("f", before);
         has!(s.ok("edit_file", replace(old, new)), how);
@@ -89,7 +92,7 @@ fn a_refused_edit_names_the_cause_and_writes_nothing() {
     let mut s = Server::new();
     for (text, arguments, cause) in [
         ("}\n}\n", replace("}", "x"), "lines 1, 2"),
-        ("aaa", replace("aa", "x"), "several places"),
+        ("aaa", replace("aa", "x"), "several places, at line 1."),
         (" a\n b\n\ta\n\tb\n", replace("a\nb", "x"), "lines 1, 3"),
         ("a\n", replace("", "x"), "old_string is empty"),
         ("x\nlet total = 10;\n", replace("let totl = 10;", "y"), "nearest text is:\n2\tlet total = 10;"),
@@ -171,6 +174,18 @@ fn a_long_diff_is_shortened_unless_it_is_a_preview() {
     let reply = s.call("edit_file", arguments);
     assert!(reply.meta["truncated"] == true && !reply.text.contains("\n+99"));
     has!(s.follow(&reply.text), "99\t99");
+}
+
+#[test]
+fn a_shortened_diff_still_shows_the_change() {
+    let mut s = Server::new();
+    s.write("f", format!("{0}old{0}\n", "가".repeat(20_000)));
+    let edited = s.ok("edit_file", replace("old", "new"));
+    has!(edited, "가old가", "가new가");
+    has!(s.follow(&edited), "가new가");
+    s.write("f", numbered(99, |n| format!("old {n}")));
+    let all = json!({ "path": "f", "old_string": "old", "new_string": "new", "replace_all": true });
+    has!(s.ok("edit_file", all), "\n-old 1\n", "\n+new 1\n");
 }
 
 #[test]

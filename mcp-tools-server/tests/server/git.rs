@@ -76,6 +76,58 @@ fn a_push_is_never_forced() {
 }
 
 #[test]
+fn a_push_goes_to_the_push_address() {
+    for rule in [
+        "git remote set-url --push origin $HOME/b",
+        "git remote set-url --push origin file://$HOME/b",
+        "git config url.$HOME/b.pushInsteadOf $HOME/a",
+    ] {
+        let remotes = "git init -q --bare ../a; git init -q --bare ../b; git remote add origin $HOME/a";
+        let mut s = repository(&format!("{remotes}; {rule}"), ".");
+        s.ok("git", action("push"));
+        assert_eq!(s.sh("git -C ../a branch; echo b:; git -C ../b branch"), "b:\n  main", "{rule}");
+    }
+}
+
+#[test]
+fn a_push_that_would_skip_a_hook_is_left_to_git() {
+    for hook in [".git/hooks/pre-push", "../remote/hooks/pre-receive"] {
+        let setup =
+            format!("git init -q --bare ../remote; git remote add origin ../remote; install -D /bin/false {hook}");
+        let mut s = repository(&setup, ".");
+        has!(s.err("git", action("push")), hook.rsplit('/').next().unwrap(), "run_shell");
+        assert_eq!(s.sh("git -C ../remote branch"), "");
+    }
+}
+
+#[test]
+fn a_path_that_names_no_file_is_refused_and_a_deleted_one_is_not() {
+    let mut s = repository("echo 2 > a; rm -r sub", ".");
+    for wrong in ["*", "usb/b"] {
+        has!(
+            s.err("git", json!({ "action": "commit", "message": "m", "paths": ["a", wrong] })),
+            wrong,
+            "names no file"
+        );
+    }
+    has!(s.ok("git", json!({ "action": "commit", "message": "m", "paths": ["sub"] })), "1 file changed");
+    has!(s.ok("git", json!({ "action": "diff", "base": "HEAD~", "paths": ["sub"] })), "-1");
+}
+
+#[test]
+fn a_diff_shows_conflicts_and_renames_as_git_does() {
+    let merge = "git switch -qc other; echo 2 > a; git commit -qam 2; git switch -q main; echo 3 > a; git commit -qam 3
+        git merge other || true";
+    let mut s = repository(merge, ".");
+    has!(s.ok("git", action("diff")), "1 file changed, +4 -0", "+<<<<<<< HEAD\n 3\n");
+    assert_eq!(s.ok("git", action("status")), "On branch main\nA Merge is in progress.\nUU a");
+    for mover in ["git mv", "mv"] {
+        let mut s = repository(&format!("seq 5000 > a; git commit -qam long; {mover} a c; echo more >> c"), ".");
+        has!(s.ok("git", action("diff")), "1 file changed, +1 -0", "rename to c", "+more");
+    }
+}
+
+#[test]
 fn a_relative_remote_is_read_from_the_top_of_the_checkout() {
     let setup =
         "git init -q --bare ../remote; git worktree add -qb task ../in/linked; git remote add origin ../../remote";

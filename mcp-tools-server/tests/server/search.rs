@@ -118,3 +118,22 @@ fn a_long_line_is_clipped_around_the_hit_and_can_be_reached() {
     has!(text, "가;needlexx");
     has!(s.follow(&text), "가;needlexx", "xxend가");
 }
+
+#[test]
+fn a_glob_may_be_a_list_or_absolute_and_one_that_selects_nothing_says_so() {
+    let mut s = Server::new();
+    for path in ["src/a.py", "b.rst", "c d.txt", "d.txt"] {
+        s.write(path, "word\n");
+    }
+    let absolute = format!("{}/src/*.py", s.root.display());
+    for (glob, found) in [
+        ("*.py,*.rst", "2 files\nb.rst\nsrc/a.py"),
+        ("*.{py,c} *.rst", "2 files\nb.rst\nsrc/a.py"),
+        ("c d.txt", "1 file\nc d.txt"),
+        (&absolute, "1 file\nsrc/a.py"),
+    ] {
+        assert_eq!(s.ok("ripgrep", json!({ "glob": glob })), found);
+    }
+    has!(s.ok("ripgrep", json!({ "pattern": "word", "glob": "src" })), "The glob matches no file");
+    has!(s.err("read_file", json!({ "path": "src/a.py:100" })), "start_line");
+}

@@ -103,6 +103,14 @@ fn forms_that_the_grammars_miss() {
 }
 
 #[test]
+fn a_c_macro_alone_is_not_passed_off_as_the_definition() {
+    let mut s = Server::new();
+    s.write("z.h", "#define deflate z_deflate\nZEXTERN int ZEXPORT deflate OF((int flush));\n");
+    let read = s.ok("read_file", json!({ "path": ".", "symbol": "deflate" }));
+    has!(read, "Only a macro", "Any mention: ripgrep", "z_deflate");
+}
+
+#[test]
 fn a_broken_body_hides_neither_its_definition_nor_its_owner() {
     let mut s = Server::new();
     s.write("a.rs", "impl A {\n    fn first() {\n        if x { (\n    }\n\n    fn last() {}\n}\n");

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use memchr::memmem;
+use similar::{DiffTag, TextDiff};
 
+use super::DIFF_TIME;
 use crate::tools::text::without_line_end;
 
 /// Enough matches to show that there is a tie, and where.
@@ -31,7 +33,35 @@ pub fn find(text: &[u8], old: &str, new: &str, all: bool) -> Option<(&'static st
         (SPACE, |text, old, new, all| apart_from_space(text, old, new, all, false)),
         (SPACE, |text, old, new, all| apart_from_space(text, old, new, all, true)),
     ];
-    tiers.into_iter().map(|(name, tier)| (name, tier(text, old, new, all))).find(|(_, matches)| !matches.is_empty())
+    let mut tried = tiers.into_iter().map(|(name, tier)| (name, tier(text, old, new, all)));
+    let (name, mut matches) = tried.find(|(_, matches)| !matches.is_empty())?;
+    if name != tiers[0].0 {
+        keep_unchanged_lines(text, old, new, &mut matches);
+    }
+    Some((name, matches))
+}
+
+/// A line that the caller only quoted keeps the file's own trailing space and line ending.
+fn keep_unchanged_lines(text: &[u8], old: &str, new: &str, matches: &mut [Match]) {
+    let [old, new]: [Vec<&str>; 2] = [old, new].map(|quote| quote.lines().collect());
+    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&old, &new);
+    let equal = diff.ops().iter().filter(|op| op.tag() == DiffTag::Equal);
+    // A quote may start within a line, so its first line can stand for no other.
+    let pairs: Vec<_> = equal
+        .flat_map(|op| op.old_range().zip(op.new_range()))
+        .filter(|&(from, to)| (from == 0) == (to == 0))
+        .collect();
+    for found in matches {
+        let [stored, written]: [Vec<&[u8]>; 2] = [&text[found.range.clone()], &found.replacement]
+            .map(|bytes| bytes.split_inclusive(|&byte| byte == b'\n').collect());
+        let mut lines: Vec<Vec<u8>> = written.iter().map(|line| line.to_vec()).collect();
+        for &(from, to) in &pairs {
+            let Some((kept, line)) = stored.get(from).zip(lines.get_mut(to)) else { continue };
+            let ended = if kept.ends_with(b"\n") && line.ends_with(b"\n") { kept } else { &line[..] };
+            *line = [without_line_end(kept), &ended[without_line_end(ended).len()..]].concat();
+        }
+        found.replacement = lines.concat().into();
+    }
 }
 
 pub fn splice(text: &[u8], matches: &[Match]) -> Vec<u8> {
@@ -171,7 +201,7 @@ fn indent(line: &[u8]) -> &str {
 
 /// Indents `new` as the file is, given each line's indent in `old_string` and in the file.
 ///
-/// One rule must explain every line: a shift, or another width of a level. Otherwise the two differ in structure,
+/// One rule must explain every line: a shift, another width of a level, or tabs for spaces. Otherwise the two differ in structure,
 /// which in Python or YAML is meaning, and there is no match.
 fn reindent(new: &str, pairs: &[(&str, &str)]) -> Option<String> {
     let &(quoted, real) = pairs.iter().max_by_key(|(quoted, _)| quoted.len())?;
@@ -183,7 +213,9 @@ fn reindent(new: &str, pairs: &[(&str, &str)]) -> Option<String> {
         let width = indent.len() * real.len();
         (width.checked_rem(quoted.len())? == 0).then_some(real.get(..1)?.repeat(width / quoted.len()))
     };
-    let rules: [IndentRule; 2] = [&shift, &scale];
+    // Spaces that remain after the tabs align the line, as in a block comment.
+    let tabs = |width: usize| move |indent: &str| Some(indent.replace(&" ".repeat(width), "\t"));
+    let rules: [IndentRule; 5] = [&shift, &scale, &tabs(4), &tabs(2), &tabs(8)];
     let rule =
         rules.into_iter().find(|rule| pairs.iter().all(|(quoted, real)| rule(quoted).as_deref() == Some(real)))?;
     let line = |line: &str| {

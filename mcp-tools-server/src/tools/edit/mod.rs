@@ -18,6 +18,8 @@ use crate::workspace::{Place, Workspace};
 /// Far above any source file. An edit holds the file in memory several times over.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_LINES_NAMED: usize = 20;
+/// After this a diff is still right, but may not be the shortest.
+const DIFF_TIME: std::time::Duration = std::time::Duration::from_millis(500);
 
 enum Form<'a> {
     Replace { old: &'a str, new: &'a str, all: bool },
@@ -94,11 +96,14 @@ fn apply(place: &Place, text: &[u8], form: &Form) -> Result<(Vec<u8>, String)> {
             };
             if matches.len() > 1 && !all {
                 let lines = matches.iter().take(MAX_LINES_NAMED).map(|m| line_number(text, m.range.start).to_string());
+                let mut lines: Vec<_> = lines.collect();
+                lines.dedup();
                 let more = if matches.len() > MAX_LINES_NAMED { " and more" } else { "" };
                 bail!(
-                    "old_string matches `{place}` in several places, at lines {}{more}. \
-                     Add neighbouring lines to pick one, or set \"replace_all\": true.",
-                    lines.collect::<Vec<_>>().join(", ")
+                    "old_string matches `{place}` in several places, at {} {}{more}. \
+                     Quote more of the text around the one you mean, or set \"replace_all\": true.",
+                    if lines.len() == 1 { "line" } else { "lines" },
+                    lines.join(", ")
                 );
             }
             let count = if all { format!("{}, ", plural(matches.len(), "replacement")) } else { String::new() };

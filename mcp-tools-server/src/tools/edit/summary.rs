@@ -1,11 +1,10 @@
 //! What an edit reports: counts, the lines touched, a diff, and syntax errors that it brought in.
 
-use std::time::Duration;
-
 use shared_schema::clip;
 use shared_schema::tools::{ReadArgs, ToolCall};
 use similar::{DiffTag, TextDiff};
 
+use super::DIFF_TIME;
 use crate::cap::{Report, call_text};
 use crate::syntax;
 use crate::workspace::Place;
@@ -13,8 +12,8 @@ use crate::workspace::Place;
 /// The caller wrote the new text, so it needs only enough of the diff to see that it landed well.
 const SHORT_DIFF_LINES: usize = 24;
 const SHORT_DIFF_LINE_BYTES: usize = 200;
-/// After this the diff is still right, but may not be the shortest.
-const DIFF_TIME: Duration = Duration::from_millis(500);
+/// Removed lines come first, and must leave room for the added ones.
+const SHORT_DIFF_REMOVALS: usize = 10;
 const CONTEXT_LINES: usize = 2;
 
 pub struct Change<'a> {
@@ -47,20 +46,26 @@ impl Change<'_> {
         if let Some(errors) = syntax::new_errors(place.relative(), &before, &after) {
             text += &format!("\nNew syntax errors: {errors}");
         }
+        let same_start = |(old, new): (&&str, &&str)| old.bytes().zip(new.bytes()).take_while(|(a, b)| a == b).count();
+        let skipped =
+            old.get(first - 1).zip(new.get(first - 1)).map_or(0, same_start).saturating_sub(SHORT_DIFF_LINE_BYTES / 2);
         let mut truncated = false;
         if self.preview || !self.is_new {
             let unified = diff.unified_diff().context_radius(CONTEXT_LINES).missing_newline_hint(false).to_string();
-            let (most_lines, width) =
-                if self.preview { (usize::MAX, usize::MAX) } else { (SHORT_DIFF_LINES, SHORT_DIFF_LINE_BYTES) };
-            for line in unified.lines().take(most_lines) {
-                truncated |= line.len() > width;
-                text += &format!("\n{}", clip(line, width));
-            }
-            truncated |= unified.lines().nth(most_lines).is_some();
+            let whole = unified.lines().collect::<Vec<_>>().join("\n");
+            let shown = if self.preview { &whole } else { &shorten(&whole, skipped) };
+            truncated = *shown != whole;
+            text += &format!("\n{shown}");
         }
         if truncated {
             let (start_line, end_line) = (Some(first as u64), Some(last as u64));
-            let read = ReadArgs { path: place.to_string(), start_line, end_line, ..ReadArgs::default() };
+            let read = ReadArgs {
+                path: place.to_string(),
+                start_line,
+                end_line,
+                column: (skipped > 0 && first == last).then_some(skipped as u64),
+                ..ReadArgs::default()
+            };
             text += &format!("\n[The diff is shortened. The new text: {}]", call_text(&ToolCall::ReadFile(read)));
         }
         let mut report = Report::text(text);
@@ -68,4 +73,22 @@ impl Change<'_> {
         (report.meta.lines_added, report.meta.lines_removed) = (Some(added), Some(removed));
         report
     }
+}
+
+/// The start of a diff. Long changed lines are shown from byte `skipped`, which is just before the first change.
+fn shorten(diff: &str, skipped: usize) -> String {
+    let mut removals = 0;
+    let row = |line: &str| {
+        removals = if line.starts_with('-') { removals + 1 } else { 0 };
+        if removals > SHORT_DIFF_REMOVALS {
+            return (removals == SHORT_DIFF_REMOVALS + 1).then(|| "-…".into());
+        }
+        let is_long_change = line.starts_with(['-', '+']) && line.len() > SHORT_DIFF_LINE_BYTES.max(skipped);
+        Some(if is_long_change && skipped > 0 {
+            format!("{}…{}", &line[..1], clip(&line[line.ceil_char_boundary(skipped)..], SHORT_DIFF_LINE_BYTES))
+        } else {
+            clip(line, SHORT_DIFF_LINE_BYTES)
+        })
+    };
+    diff.split('\n').filter_map(row).take(SHORT_DIFF_LINES).collect::<Vec<_>>().join("\n")
 }

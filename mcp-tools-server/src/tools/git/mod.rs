@@ -27,7 +27,7 @@ pub fn run(toolbox: &Toolbox, args: &GitArgs, context: &CallContext) -> Result<R
     };
     ensure!(takes, "`message` goes with commit, `base` with diff, and `paths` with anything but push.");
     let repo = open(toolbox.workspace.root())?;
-    let scope = scope(toolbox, &repo, args.paths.as_deref().unwrap_or_default())?;
+    let scope = scope(toolbox, &repo, args)?;
     let text = match args.action {
         GitAction::Status => status(&repo, &scope),
         GitAction::Diff => diff(&repo, &scope, args.base.as_deref()),
@@ -76,9 +76,9 @@ fn explain(error: &git2::Error) -> anyhow::Error {
 }
 
 /// The paths to act on, relative to the repository. None means all of it.
-fn scope(toolbox: &Toolbox, repo: &Repository, paths: &[String]) -> Result<Vec<PathBuf>> {
+fn scope(toolbox: &Toolbox, repo: &Repository, args: &GitArgs) -> Result<Vec<PathBuf>> {
     let top = repo.workdir().context("The repository has no working tree.")?.canonicalize()?;
-    let mut scope = Vec::new();
+    let (mut scope, paths) = (Vec::new(), args.paths.as_deref().unwrap_or_default());
     for path in paths.iter().map(String::as_str).chain(paths.is_empty().then_some(".")) {
         let mut real = toolbox.workspace.resolve(path).map(|place| place.absolute());
         // Git tracks a link itself, not what it leads to.
@@ -90,6 +90,12 @@ fn scope(toolbox: &Toolbox, repo: &Repository, paths: &[String]) -> Result<Vec<P
         if inside.as_os_str().is_empty() {
             return Ok(Vec::new());
         }
+        let is_in = |revision: &str| repo.revparse_single(&format!("{revision}:{}", inside.display())).is_ok();
+        let is_known = real.symlink_metadata().is_ok()
+            || is_in("HEAD")
+            || args.base.as_deref().is_some_and(is_in)
+            || repo.index()?.get_path(inside, 0).is_some();
+        ensure!(is_known, "`{path}` names no file. `paths` takes files and folders, not globs. Nothing was done.");
         scope.push(inside.to_owned());
     }
     Ok(scope)
@@ -150,6 +156,9 @@ fn status(repo: &Repository, scope: &[PathBuf]) -> Result<String> {
     if lines.len() == 1 {
         lines.push("No changes.".into());
     }
+    if repo.state() != RepositoryState::Clean {
+        lines.insert(1, format!("A {:?} is in progress.", repo.state()));
+    }
     Ok(lines.join("\n"))
 }
 
@@ -166,7 +175,13 @@ fn diff(repo: &Repository, scope: &[PathBuf], base: Option<&str>) -> Result<Stri
     for path in scope {
         options.pathspec(path);
     }
-    let diff = repo.diff_tree_to_workdir_with_index(tree.as_ref(), Some(&mut options))?;
+    // The index has no one version of a file with a conflict, so libgit2 would show none of its lines.
+    let mut diff = if repo.index()?.has_conflicts() {
+        repo.diff_tree_to_workdir(tree.as_ref(), Some(&mut options))?
+    } else {
+        repo.diff_tree_to_workdir_with_index(tree.as_ref(), Some(&mut options))?
+    };
+    diff.find_similar(Some(git2::DiffFindOptions::new().renames(true).for_untracked(true)))?;
     if diff.deltas().len() == 0 {
         return Ok("No changes.".into());
     }
@@ -267,15 +282,18 @@ fn commit(repo: &Repository, scope: &[PathBuf], message: &str) -> Result<String>
 
 /// What `git commit` would also have done here, and libgit2 does not.
 fn left_undone(repo: &Repository) -> Result<&'static str> {
-    let config = repo.config()?;
-    let hooks = config.get_path("core.hooksPath").unwrap_or_else(|_| repo.commondir().join("hooks"));
-    let hooks = repo.workdir().unwrap_or(repo.path()).join(hooks);
-    let has_hooks = ["pre-commit", "prepare-commit-msg", "commit-msg"].iter().any(|hook| hooks.join(hook).exists());
-    Ok(if has_hooks || config.get_bool("commit.gpgSign").unwrap_or(false) {
+    let has_hooks = first_hook(repo, &["pre-commit", "prepare-commit-msg", "commit-msg"])?.is_some();
+    Ok(if has_hooks || repo.config()?.get_bool("commit.gpgSign").unwrap_or(false) {
         "\n[This tool runs no hooks and signs nothing. For that, use run_shell: `git commit --amend --no-edit`.]"
     } else {
         ""
     })
+}
+
+fn first_hook<'a>(repo: &Repository, names: &[&'a str]) -> Result<Option<&'a str>> {
+    let hooks = repo.config()?.get_path("core.hooksPath").unwrap_or_else(|_| repo.commondir().join("hooks"));
+    let hooks = repo.workdir().unwrap_or(repo.path()).join(hooks);
+    Ok(names.iter().copied().find(|name| hooks.join(name).exists()))
 }
 
 fn identity(repo: &Repository, part: &str, key: &str) -> Result<String> {

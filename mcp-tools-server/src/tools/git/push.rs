@@ -1,7 +1,7 @@
 //! Pushing the current branch. It never forces and never prompts.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -15,6 +15,8 @@ use crate::process::{self, Processes};
 /// How long a remote or a credential helper may stay silent. libgit2 itself would wait for ever.
 const SILENCE: Duration = Duration::from_mins(1);
 const MAX_CREDENTIAL_BYTES: u64 = 64 << 10;
+const MAX_REMOTE_TEXT_BYTES: usize = 2000;
+const RECEIVING_HOOKS: [&str; 4] = ["pre-receive", "update", "post-receive", "post-update"];
 
 pub fn push(repo: &Repository, processes: &Processes, cancelled: &CancellationToken) -> Result<String> {
     let branch =
@@ -27,14 +29,26 @@ pub fn push(repo: &Repository, processes: &Processes, cancelled: &CancellationTo
         bail!("There is no remote `{name}`. Add it with run_shell: `git remote add {name} URL`.");
     };
     let top = repo.workdir().unwrap_or(repo.path());
-    let mut remote = match relative_folder(&named) {
-        Some(folder) => repo.remote_anonymous(&top.join(folder).to_string_lossy())?,
+    refuse_hooks(repo, &["pre-push"], "This repository")?;
+    let mut remote = match local_folder(&named).map(|folder| top.join(folder)) {
+        Some(folder) => {
+            Repository::open(&folder).map_or(Ok(()), |other| refuse_hooks(&other, &RECEIVING_HOOKS, &name))?;
+            repo.remote_anonymous(&folder.to_string_lossy())?
+        }
         None => named.clone(),
     };
     limit_silence();
 
     let (refusal, tries, mut login) = (RefCell::new(None), Cell::new(0), None);
+    let said = RefCell::new(Vec::new());
     let mut callbacks = RemoteCallbacks::new();
+    callbacks.sideband_progress(|text| {
+        let mut said = said.borrow_mut();
+        said.extend(text);
+        let surplus = said.len().saturating_sub(MAX_REMOTE_TEXT_BYTES);
+        said.drain(..surplus);
+        true
+    });
     callbacks.credentials(|url, user, allowed| {
         // libgit2 asks again for as long as it is given credentials that fail.
         tries.set(tries.get() + 1);
@@ -73,7 +87,8 @@ pub fn push(repo: &Repository, processes: &Processes, cancelled: &CancellationTo
     match pushed {
         Err(error) if error.code() == ErrorCode::NotFastForward => {
             bail!(
-                "{name} has commits on {branch} that are not here, and a push is never forced. Pull first, with run_shell."
+                "{name} has commits on {branch} that are not here, and a push is never forced. \
+                 Merge them with run_shell (`git pull {name} {branch}`), or push a new branch."
             )
         }
         Err(error) => bail!(
@@ -83,7 +98,7 @@ pub fn push(repo: &Repository, processes: &Processes, cancelled: &CancellationTo
         Ok(()) => {}
     }
     if let Some(reason) = refusal.take() {
-        bail!("{name} refused the push: {reason}");
+        bail!("{name} refused the push: {reason}\n{}", String::from_utf8_lossy(&said.borrow()).trim());
     }
     // A remote made from a path has no tracking branches for libgit2 to move.
     for spec in named.refspecs().filter(|spec| spec.direction() == git2::Direction::Fetch) {
@@ -94,11 +109,21 @@ pub fn push(repo: &Repository, processes: &Processes, cancelled: &CancellationTo
     Ok(format!("Pushed {branch} to {name}."))
 }
 
-/// Git reads such an address from the top of the checkout, and libgit2 from the server's working folder.
-fn relative_folder(remote: &Remote) -> Option<String> {
+/// A push cannot be taken back, so one that a hook might have refused is left to git.
+fn refuse_hooks(repo: &Repository, hooks: &[&str], owner: &str) -> Result<()> {
+    match super::first_hook(repo, hooks)? {
+        Some(hook) => bail!("{owner} has a {hook} hook, which this tool cannot run. Use `git push` through run_shell."),
+        None => Ok(()),
+    }
+}
+
+/// Left to itself, libgit2 would push to the fetch address, and read a relative one from the server's working folder.
+fn local_folder(remote: &Remote) -> Option<PathBuf> {
     let address = String::from_utf8_lossy(remote.pushurl_bytes().unwrap_or(remote.url_bytes()));
-    let first = address.split('/').next()?;
-    (!first.is_empty() && !first.contains(':')).then(|| address.into_owned())
+    if address.starts_with("file://") {
+        return url::Url::parse(&address).ok()?.to_file_path().ok();
+    }
+    (!address.split('/').next()?.contains(':')).then(|| address.into_owned().into())
 }
 
 #[expect(unsafe_code)]

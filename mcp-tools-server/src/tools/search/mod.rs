@@ -73,7 +73,9 @@ pub fn run(toolbox: &Toolbox, args: SearchArgs, context: &CallContext) -> Result
     notes.extend(name_some("Not searched", &mut survey.unreadable));
     notes.extend(name_some(&format!("Non-ASCII letters cannot match where a file {NOT_UTF8}"), &mut survey.legacy));
     if survey.hits.is_empty() {
-        let found = if pattern.is_some() {
+        let found = if survey.searched == 0 && args.glob.is_some() {
+            "The glob matches no file. Write it like `*.{c,h}` or `src/**/*.rs`; a folder goes in `path`.".into()
+        } else if pattern.is_some() {
             format!("No matches in {}.", plural(survey.searched, "file"))
         } else {
             "No files.".into()

@@ -27,14 +27,7 @@ impl<'a> Walk<'a> {
         builder.threads(std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS));
         if let Some(glob) = glob {
             let mut globs = OverrideBuilder::new(start.top());
-            let (negation, body) = glob.strip_prefix('!').map_or(("", glob), |body| ("!", body));
-            let body = body.trim_start_matches("./");
-            let mut spellings = vec![format!("{negation}{body}")];
-            // A glob with a folder in it may be meant from the root or from `path`.
-            if body.contains('/') && start.absolute() != start.top() {
-                spellings.push(format!("{negation}{}/{body}", start.relative().display()));
-            }
-            for spelling in spellings {
+            for spelling in split_list(glob).into_iter().flat_map(|glob| spellings(glob, start)) {
                 globs.add(&spelling).context("The glob is not valid; write it like `*.rs` or `src/**/*.{c,h}`")?;
             }
             builder.overrides(globs.build()?);
@@ -86,6 +79,25 @@ impl<'a> Walk<'a> {
             _ => None,
         }
     }
+}
+
+/// Other tools take a list such as `*.py,*.rst`. A name with a space or a comma in it stays whole.
+fn split_list(glob: &str) -> Vec<&str> {
+    let separators: &[char] = if glob.contains('{') { &[' '] } else { &[' ', ','] };
+    let parts: Vec<&str> = glob.split(separators).filter(|part| !part.is_empty()).collect();
+    if parts.iter().all(|part| part.contains('*')) { parts } else { vec![glob] }
+}
+
+/// A glob with a folder in it may be absolute, or be meant from the root or from `path`.
+fn spellings(glob: &str, start: &Place) -> Vec<String> {
+    let (negation, body) = glob.strip_prefix('!').map_or(("", glob), |body| ("!", body));
+    let body = body.trim_start_matches("./");
+    let body = body.strip_prefix(&*start.top().to_string_lossy()).filter(|rest| rest.starts_with('/')).unwrap_or(body);
+    let mut spellings = vec![format!("{negation}{body}")];
+    if body.contains('/') && start.absolute() != start.top() {
+        spellings.push(format!("{negation}{}/{body}", start.relative().display()));
+    }
+    spellings
 }
 
 /// A ripgrep type by its name, or by an extension such as `rs`.
