@@ -4,7 +4,7 @@ use std::sync::{LazyLock, PoisonError, RwLock};
 
 use serde_json::Value;
 
-const REDACTED: &str = "[redacted]";
+pub const REDACTED: &str = "[redacted]";
 /// Shorter values are placeholders such as `EMPTY` or `ollama`, and redacting them would garble ordinary text.
 const MIN_SECRET_BYTES: usize = 10;
 /// A URL's user name, or any header's value, of this length is taken for a token.
@@ -114,6 +114,10 @@ pub fn redact(text: &str) -> String {
 /// For a diff, whose files may be in any encoding. A secret is ASCII, so it never spans an invalid byte.
 pub fn redact_bytes(bytes: &[u8]) -> Vec<u8> {
     bytes.utf8_chunks().flat_map(|chunk| [redact(chunk.valid()).as_bytes(), chunk.invalid()].concat()).collect()
+}
+
+pub fn is_in(bytes: &[u8]) -> bool {
+    redact_bytes(bytes) != bytes
 }
 
 /// Redacts every string in `value`. True if any changed.

@@ -17,6 +17,7 @@ pub struct Store {
     folder: PathBuf,
 }
 
+#[derive(Clone)]
 pub struct RunFolder {
     pub id: String,
     pub path: PathBuf,

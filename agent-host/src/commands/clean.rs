@@ -2,12 +2,14 @@
 
 use anyhow::{Context, Result};
 use shared_schema::event::Outcome;
-use shared_schema::{SandboxKind, name_of, plural};
+use shared_schema::{RunState, SandboxKind, name_of, plural};
 
 use crate::output::{complain, say};
+use crate::recorder::Recorder;
 use crate::repo::{Place, checkpoint_ref};
 use crate::sandbox::container::Engine;
 use crate::sandbox::{self, Leftover, cloud, folder};
+use crate::stop::Stop;
 use crate::store::RunFolder;
 
 pub async fn clean(repo: &str, all: bool) -> Result<()> {
@@ -16,7 +18,7 @@ pub async fn clean(repo: &str, all: bool) -> Result<()> {
     let sandboxes = folder::sweep()? + remove_sandboxes(&place, &runs).await;
     let (mut removed, mut resumable, mut live) = (0, 0, 0);
     for run in &runs {
-        let Ok(_lock) = run.lock() else {
+        let Ok(lock) = run.lock() else {
             live += 1;
             continue;
         };
@@ -24,6 +26,14 @@ pub async fn clean(repo: &str, all: bool) -> Result<()> {
         if !is_done && !all {
             resumable += 1;
             continue;
+        }
+        let is_undelivered =
+            |state: RunState| state.result.is_none() && state.checkpoint.is_some() && !state.start.settings.in_place;
+        if run.state().is_ok_and(is_undelivered) {
+            let recorder = Recorder::open(run.clone(), lock.try_clone()?, Stop::default(), Vec::new())?;
+            crate::run::deliver_killed(&place, &recorder)
+                .await
+                .with_context(|| format!("cannot put the work of run {} on a branch", run.id))?;
         }
         std::fs::remove_dir_all(&run.path).with_context(|| format!("cannot remove {}", run.path.display()))?;
         if let Ok(repo) = place.repo() {
@@ -46,14 +56,17 @@ pub async fn clean(repo: &str, all: bool) -> Result<()> {
     Ok(())
 }
 
-/// Asks the container engine, and each cloud whose key is set, for this checkout's sandboxes.
+/// Asks each cloud whose key is set, and the container engine if a run used it, for this checkout's sandboxes.
 async fn remove_sandboxes(place: &Place, runs: &[RunFolder]) -> usize {
     let is_dead = |leftover: &&Leftover| {
         !place.root.join(".agent/runs").join(&leftover.run_id).exists()
             || runs.iter().any(|run| run.id == leftover.run_id && !run.is_live())
     };
     let mut removed = 0;
-    for kind in [SandboxKind::Container, SandboxKind::E2b, SandboxKind::Daytona] {
+    let used_container =
+        |run: &RunFolder| run.state().is_ok_and(|state| state.start.settings.sandbox == SandboxKind::Container);
+    let container = runs.iter().any(used_container).then_some(SandboxKind::Container);
+    for kind in container.into_iter().chain([SandboxKind::E2b, SandboxKind::Daytona]) {
         let vendor = if kind == SandboxKind::Container {
             Engine::find().map(|engine| Box::new(engine) as _)
         } else {

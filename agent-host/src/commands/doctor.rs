@@ -81,7 +81,7 @@ async fn find_source(place: &Place, settings: &Settings) -> Result<Option<Source
         return Ok(None);
     }
     let repo = place.repo()?;
-    let base = repo.choose_base(None, false).await?;
+    let base = repo.choose_base(None, false, &[]).await?;
     base.warning.inspect(|warning| Warnings.warn(warning));
     Ok(Some(Source { repo, base: base.commit }))
 }

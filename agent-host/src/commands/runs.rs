@@ -54,6 +54,13 @@ pub async fn list(repo: &str, json: bool) -> Result<()> {
     Ok(())
 }
 
+/// A patch that the task or the summary quotes is indented, so that `git apply` takes only the run's own.
+fn say_prose(text: &str) {
+    say(&["diff --git ", "--- ", "+++ ", "@@ "]
+        .iter()
+        .fold(text.to_owned(), |text, mark| text.replace(&format!("\n{mark}"), &format!("\n {mark}"))));
+}
+
 pub async fn show(args: &RunArg, json: bool) -> Result<()> {
     let place = Place::find(&args.repo.repo, false).await?;
     let (run, repo) = (place.store().await?.find(args.id.as_deref())?, place.repo().ok());
@@ -62,13 +69,13 @@ pub async fn show(args: &RunArg, json: bool) -> Result<()> {
         say_json(&state);
         return Ok(());
     }
-    say(&format!("run {} ({})\n{}\n", run.id, status(&run, &state), state.start.task));
-    state.plan.iter().for_each(|todo| say(&todo.to_string()));
+    say_prose(&format!("run {} ({})\n{}\n", run.id, status(&run, &state), state.start.task));
+    state.plan.iter().for_each(|todo| say_prose(&todo.to_string()));
     let killed = Ending::new(Outcome::Cancelled, "the process was killed");
     match &state.result {
-        Some(result) => say(&format!("\n{}\n", report(&state, result))),
+        Some(result) => say_prose(&format!("\n{}\n", report(&state, result))),
         None if run.is_live() => say(""),
-        None => say(&format!(
+        None => say_prose(&format!(
             "\n{}\n",
             report(&state, &result::describe(&state, repo.as_ref(), &place.root, &killed).await)
         )),

@@ -41,8 +41,8 @@ impl Hook for BudgetSetup {
             (!scope.is_empty()).then(|| format!("The task is about the folder {scope}/. Keep your changes there.")),
             (!settings.network).then(|| "There is no network, so use the dependencies that are installed.".into()),
             settings.verify.as_ref().map(|command| {
-                format!(
-                    "When you finish, the host runs `{command}`, which must pass without ignored files of your making."
+                let place = if scope.is_empty() { String::new() } else { format!(" in {scope}/") };
+format!("When you finish, the host runs `{command}`{place}, which must pass without ignored files of your making."
                 )
             }),
             Some(format!("You have {} and {money}.", plural(turns, "turn"))),

@@ -18,8 +18,11 @@ pub fn report(state: &RunState, result: &RunResult) -> String {
     };
     let is_done = result.outcome == Outcome::Done;
     let outcome = if is_done { "done".into() } else { format!("{}: {}", name_of(result.outcome), result.reason) };
-    let no_branch =
-        if state.start.settings.in_place { "none; the work is in the folder" } else { "none; nothing changed" };
+    let no_branch = match (state.start.settings.in_place, result.changes.is_empty()) {
+        (true, _) => "none; the work is in the folder",
+        (false, true) => "none; nothing changed",
+        (false, false) => "none yet; the changes are saved in a checkpoint",
+    };
     let rows: [(&str, Vec<String>); 13] = [
         ("outcome", outcome.lines().map(String::from).collect()),
         ("check", vec![check]),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use shared_schema::plural;
 
-use super::Repo;
+use super::{Git, Repo};
 
 const SHA1_DIGITS: usize = 40;
 
@@ -17,7 +17,8 @@ pub struct Base {
 }
 
 impl Repo {
-    pub async fn choose_base(&self, revision: Option<&str>, dirty: bool) -> Result<Base> {
+    /// With `dirty`, uncommitted changes join the base, except those in `copies`.
+    pub async fn choose_base(&self, revision: Option<&str>, dirty: bool, copies: &[PathBuf]) -> Result<Base> {
         let name = revision.unwrap_or("HEAD");
         let mut found = None;
         // A fresh clone has most branches only under the remote's name.
@@ -50,7 +51,7 @@ impl Repo {
         let (changed, mut warning) = (status?.lines().count(), None);
         if dirty && changed > 0 {
             let head = commit;
-            commit = self.snapshot(&head, "Add uncommitted changes that the task starts from").await?;
+            commit = self.snapshot(&head, "Add uncommitted changes that the task starts from", copies).await?;
             let added = self.files_changed(&head, &commit, 'A').await?.join(", ");
             let notice = format!(
                 "--dirty puts these new files of yours on the branch, to be published with it: {}",
@@ -66,8 +67,8 @@ impl Repo {
         Ok(Base { commit, branch, warning })
     }
 
-    /// A commit of the files as they are in the checkout, made through a copy of the index.
-    pub async fn snapshot(&self, parent: &str, message: &str) -> Result<String> {
+    /// A commit of the files as they are in the checkout, made through a copy of the index. `spared` stay as in `parent`.
+    pub async fn snapshot(&self, parent: &str, message: &str, spared: &[PathBuf]) -> Result<String> {
         let folder = tempfile::tempdir()?;
         let (original, index) = (self.git_path("index").await?, folder.path().join("index"));
         if original.exists() {
@@ -80,6 +81,10 @@ impl Repo {
             .text()
             .await
             .context("cannot take the uncommitted changes. Ignore or remove what git names")?;
+        if !spared.is_empty() {
+            let reset = self.git(&["reset", "--quiet", parent, "--"]).env("GIT_LITERAL_PATHSPECS", "1");
+            spared.iter().fold(reset, Git::arg).env("GIT_INDEX_FILE", &index).text().await?;
+        }
         let tree = self.git(&["write-tree"]).env("GIT_INDEX_FILE", &index).text().await?;
         self.commit(&tree, parent, message).await
     }

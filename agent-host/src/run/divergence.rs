@@ -68,7 +68,11 @@ pub async fn compare(bundle: &Path, recorder: &Recorder, repo: &Repo, ending: En
         lines.map(crate::secrets::redact).collect::<Vec<_>>()
     };
     if changed_lines(&recorded) == changed_lines(&replayed) {
-        recorder.note("The replay reproduced the recorded diff.");
+        if changed_lines(&recorded).iter().any(|line| line.contains(crate::secrets::REDACTED)) {
+            recorder.warn("The replay's diff is the recorded one, but that holds `[redacted]`, perhaps where the first run wrote a credential.");
+        } else {
+            recorder.note("The replay reproduced the recorded diff.");
+        }
         return Ok(ending);
     }
     let reason = format!("the replay's diff differs from the recorded one in {}", bundle.join(DIFF_FILE).display());

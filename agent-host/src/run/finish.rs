@@ -36,7 +36,7 @@ impl Finish<'_> {
         let (Some(repo), Some(base)) = (self.repo, &state.start.base_commit) else { return Ok(()) };
         if state.start.settings.in_place {
             // The files are the result. This commit only gives the diff something to end at.
-            let commit = repo.snapshot(base, "Checkpoint").await?;
+            let commit = repo.snapshot(base, "Checkpoint", &[]).await?;
             repo.keep(&state.start.id, &commit).await?;
             recorder.emit(Kind::Checkpointed { commit, left_out: Vec::new() });
             return Ok(());
@@ -44,6 +44,9 @@ impl Finish<'_> {
         let (tip, earlier) = (state.tip().unwrap_or(base), state.delivery.as_ref());
         if earlier.is_none() && repo.tree(tip).await? == repo.tree(base).await? {
             return Ok(());
+        }
+        if crate::secrets::is_in(&repo.diff(base, tip).await.unwrap_or_default()) {
+            recorder.warn("The change, or a line beside it, holds a credential. The branch has it as it is; in the bundle and in `show` it is redacted, so that diff will not apply.");
         }
         let (title, message) = commit_message(&state, ending.outcome);
         let mut commit = repo.commit_work(base, tip, earlier.map(|earlier| &*earlier.commit), &message).await?;

@@ -123,6 +123,14 @@ fn start_timer(recorder: &Recorder) -> tokio::task::JoinHandle<()> {
     })
 }
 
+/// Puts the work of a run that was killed on its branch.
+pub async fn deliver_killed(place: &Place, recorder: &Recorder) -> Result<()> {
+    let (repo, hooks) = (place.repo().ok(), Hooks::new(Vec::new(), None));
+    let site = Site { recorder, layout: None, limits: recorder.state().start.settings.limits };
+    let finish = Finish { site, hooks: &hooks, repo: repo.as_ref(), checkout: &place.root };
+    finish.deliver(&Ending::new(Outcome::Cancelled, "the run was killed")).await
+}
+
 /// `agent-host publish`. Unfinished work keeps its outcome, and becomes a draft.
 pub async fn publish_later(args: PublishArgs, stop: Stop) -> Result<Ending> {
     let place = Place::find(&args.run.repo.repo, false).await?;

@@ -13,7 +13,7 @@ use crate::model::{Model, Recording};
 use crate::publish::Publisher;
 use crate::repo::{Place, Repo};
 use crate::store::{JOURNAL_FILE, RunFolder};
-use crate::workspace::{Recipe, Source};
+use crate::workspace::{Recipe, Source, inside_checkout};
 use crate::{agent, config};
 
 /// About 60,000 tokens. The task rides in every request and through every compaction.
@@ -95,10 +95,12 @@ async fn begin(
         if let Ok(repo) = place.repo()
             && let Some(head) = repo.resolve("HEAD").await
         {
-            start.base_commit = Some(repo.snapshot(&head, "Base").await?);
+            start.base_commit = Some(repo.snapshot(&head, "Base", &[]).await?);
         }
     } else {
-        let base = place.repo()?.choose_base(from.base.as_deref(), from.dirty).await?;
+        let copies =
+            start.settings.copy.iter().map(|path| inside_checkout(&place.root, path)).collect::<Result<Vec<_>>>()?;
+        let base = place.repo()?.choose_base(from.base.as_deref(), from.dirty, &copies).await?;
         let has_scope = start.scope.is_empty()
             || place.repo()?.resolve(&format!("{}:{}", base.commit, start.scope)).await.is_some();
         ensure!(

@@ -13,7 +13,7 @@ use shared_schema::event::{Kind, Step, ToolResult};
 use shared_schema::tools::{MAX_TIMEOUT_SECONDS, ShellArgs, ToolCall};
 use shared_schema::workspace::{COPIES_FILE, Checkpoint, PACK_URI, Request, Seed, TAKE_URI};
 
-pub use recipe::{Recipe, Source};
+pub use recipe::{Recipe, Source, inside_checkout};
 
 use crate::mcp::Client;
 use crate::recorder::Emit;

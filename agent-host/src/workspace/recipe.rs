@@ -80,7 +80,7 @@ impl Recipe {
 }
 
 /// A `--copy` path, given from the current folder or from the checkout's top, as a path from the top.
-fn inside_checkout(checkout: &Path, given: &Path) -> Result<PathBuf> {
+pub fn inside_checkout(checkout: &Path, given: &Path) -> Result<PathBuf> {
     let from_here = std::path::absolute(given).ok().filter(|path| path.starts_with(checkout) && path.exists());
     let from_top = checkout.join(given);
     let path = if from_top.exists() { from_top } else { from_here.unwrap_or(from_top) };

@@ -84,7 +84,20 @@ fn an_edit_does_not_bring_set_ups_changes_with_it() {
     let (ran, _) = after(&world, &["sed -i s/=1/=2/ conf; echo 2 > made.lock"], &flags);
     assert_eq!(world.delivered(&ran, "conf"), "url=prod\n\n\n\nretries=2");
     assert_has(&ran.warnings(), "not delivered: conf");
-    assert_has(&ran.result()["left_out"].to_string(), "made.lock");
+    ["made.lock", "set-up's own changes to conf"]
+        .iter()
+        .for_each(|part| assert_has(&ran.result()["left_out"].to_string(), part));
+}
+
+#[test]
+fn line_ends_from_before_a_text_attribute_are_not_blamed_on_set_up() {
+    let world = World::with_files(&[("w.txt", "a\r\n")]);
+    world.write(".gitattributes", "*.txt text\n");
+    world.git(&["add", ".gitattributes"]);
+    world.git(&["commit", "-qm", "Add attributes"]);
+    let (ran, changes) = after(&world, &["touch new"], &["--setup", "touch w.txt"]);
+    assert_lacks(&ran.warnings(), "w.txt");
+    assert_eq!(changes, "A new");
 }
 
 #[test]

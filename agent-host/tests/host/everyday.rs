@@ -176,6 +176,26 @@ fn list_show_and_clean() {
 }
 
 #[test]
+fn a_killed_runs_work_is_shown_truthfully_and_outlives_clean() {
+    let (world, model) = (World::new(), Endpoint::script([write("b.txt", "saved"), Step::Stall]));
+    let running = world.start(&model, &[]);
+    wait_until("the model is asked again", || model.count() == 2);
+    let id = running.signal(Signal::KILL).events("run_started")[0]["id"].as_str().unwrap().to_owned();
+    assert_has(&world.host(&["show"]).stdout, "none yet");
+    assert_eq!(world.host(&["clean", "--all"]).exits(0).stderr, "");
+    assert_eq!(world.git(&["show", &format!("agent/{id}:b.txt")]), "saved");
+}
+
+#[test]
+fn show_can_be_applied_though_the_summary_quotes_a_patch() {
+    let (world, quoted) = (World::new(), "Like so:\ndiff --git a/z b/z\n--- a/z\n+++ b/z\n@@ -1 +1 @@\n-a\n+b\n");
+    world.run(&Endpoint::script([write("b.txt", "new\n"), say(quoted)]), &[]).ends("done");
+    world.write("../shown", world.host(&["show"]).exits(0).stdout);
+    world.git(&["apply", "../shown"]);
+    assert_eq!(world.read("b.txt"), "new\n");
+}
+
+#[test]
 fn doctor_reports_each_part_and_spends_nothing() {
     let (world, model) = (World::new(), Endpoint::script([]));
     assert_has(&world.host(&["doctor", "--base-url", &model.url()]).exits(0).stdout, "ok    sandbox: local starts");

@@ -50,6 +50,17 @@ fn env_copy_and_mount_bring_things_in_and_stay_out_of_the_result() {
 }
 
 #[test]
+fn a_copied_file_stays_off_the_branch_under_dirty() {
+    let world = World::new();
+    world.write(".env", "private");
+    world.write("mine", "uncommitted");
+    let model = Endpoint::script([shell("cat .env mine > seen"), say("Done.")]);
+    let ran = world.run(&model, &["--dirty", "--copy", ".env"]).ends("done");
+    assert_eq!(world.git(&["ls-tree", "--name-only", &ran.text("branch")]), "a.txt\nmine\nseen");
+    assert_eq!(world.delivered(&ran, "seen"), "privateuncommitted");
+}
+
+#[test]
 fn downloads_reach_the_next_run_and_the_models_writes_do_not() {
     let (world, setup) = (World::new(), ["--setup", "mkdir -p ~/.cache; echo download >> ~/.cache/log"]);
     let spoil = "cat ~/.cache/log; echo poison >> ~/.cache/log";
@@ -101,6 +112,9 @@ fn a_submodule_is_refused_until_it_is_copied() {
         (world.git(&["diff", "--name-only", "main", &ran.text("branch")]), world.delivered(&ran, "seen")),
         ("seen".into(), "library".into())
     );
+    let model = Endpoint::script([write("vendor/lib.txt", "fixed"), say("Done."), say("Done.")]);
+    let ran = world.run(&model, &["--copy", "vendor", "--verify", "grep fixed vendor/lib.txt"]).ends("failed");
+    [model.told(1), ran.warnings()].iter().for_each(|text| assert_has(text, "the changes in the submodule vendor"));
 }
 
 #[test]

@@ -199,3 +199,13 @@ fn canary_credentials_appear_nowhere() {
         assert_eq!(canaries.iter().find(|canary| text.contains(*canary)), None);
     }
 }
+
+#[test]
+fn a_diff_that_redaction_alters_is_said_to_be_so() {
+    let (world, flags) = (World::new(), ["--env", "DB_PASSWORD=postgres123"]);
+    let ran = world.run(&Endpoint::script([write("conf", "postgres123\n"), say("Done.")]), &flags).ends("done");
+    assert_has(&ran.warnings(), "holds a credential");
+    let replayed = world.host(&["replay", &ran.text("trace_bundle"), ".", "--json"]).ends("done");
+    assert_has(&replayed.warnings(), "[redacted]");
+    assert_lacks(&replayed.stdout, "reproduced");
+}

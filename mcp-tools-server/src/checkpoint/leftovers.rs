@@ -23,6 +23,10 @@ pub struct Leftovers {
     paths: Vec<String>,
     /// Those that are single files and that the repository does not ignore, so that the model may mean to change them.
     visible: Vec<String>,
+    /// Those that are submodules, of whose files a checkpoint holds none.
+    submodules: Vec<String>,
+    /// Tracked files that set-up changed.
+    tracked: Vec<String>,
     /// When set-up ended.
     #[serde(skip)]
     time: (i64, i64),
@@ -45,7 +49,7 @@ fn names(paths: &[PathBuf]) -> impl Iterator<Item = String> {
 
 impl Leftovers {
     /// Notes every path that git does not track, and makes git ignore it.
-    pub fn record(worktree: &Worktree, root: &Path, state: &Path) -> Result<()> {
+    pub fn find(worktree: &Worktree, root: &Path) -> Result<Self> {
         let mut excludes = File::options().append(true).open(worktree.repo.commondir().join("info/exclude"))?;
         let mut found = Self::default();
         let (mut paths, visible): (Vec<_>, Vec<_>) =
@@ -65,8 +69,16 @@ impl Leftovers {
             paths.extend(if files.is_empty() { vec![path] } else { files });
         }
         paths.extend(std::env::var_os(VENV_VARIABLE).map(PathBuf::from).filter(|venv| venv.exists()));
-        found.paths.extend(names(&paths));
-        Ok(fs::write(state.join(LIST_FILE), serde_json::to_vec(&found)?)?)
+        let index = worktree.repo.index()?;
+        let submodules = index.iter().filter(|entry| entry.mode == u32::from(git2::FileMode::Commit));
+        found.submodules.extend(submodules.map(|entry| String::from_utf8_lossy(&entry.path).into_owned()));
+        found.paths.extend(names(&paths).chain(found.submodules.clone()));
+        Ok(found)
+    }
+
+    pub fn save(self, tracked: &[PathBuf], state: &Path) -> Result<()> {
+        let whole = Self { tracked: names(tracked).collect(), ..self };
+        Ok(fs::write(state.join(LIST_FILE), serde_json::to_vec(&whole)?)?)
     }
 
     pub fn read(state: &Path) -> Result<Self> {
@@ -86,21 +98,23 @@ impl Leftovers {
     /// Changes that look like work, but that no checkpoint holds.
     pub fn edited(&self, root: &Path) -> impl Iterator<Item = String> {
         let edited = self.visible.iter().filter(|path| self.is_changed(&root.join(path)));
-        edited.map(|path| format!("the changes to {path}, which came from set-up or --copy"))
+        let edited = edited.map(|path| format!("the changes to {path}, which came from set-up or --copy"));
+        let submodules = self.submodules.iter().filter(|path| self.first_change(&root.join(path)).is_some());
+        let submodules = submodules.map(|path| format!("the changes in the submodule {path}"));
+        edited.chain(submodules).chain(self.tracked.iter().map(|path| format!("set-up's own changes to {path}")))
     }
 
     /// For each leftover that is gone or has changed since set-up, one path that shows it.
     pub fn altered(&self, root: &Path) -> Vec<PathBuf> {
-        let first_change = |path: PathBuf| {
-            if path.symlink_metadata().is_err() {
-                return Some(path);
-            }
-            let mut walk = ignore::WalkBuilder::new(path);
-            let entries = walk.standard_filters(false).filter_entry(|entry| !is_cache(entry.path())).build().flatten();
-            // A folder's own time shows a deletion, unless a cache made in it explains the change.
-            let has_cache = |folder: &Path| CACHES.iter().any(|name| folder.join(name).exists());
-            entries.map(ignore::DirEntry::into_path).find(|path| self.is_changed(path) && !has_cache(path))
-        };
-        self.paths.iter().map(|path| root.join(path)).filter(|path| !is_cache(path)).filter_map(first_change).collect()
+        let sign = |path: PathBuf| if path.symlink_metadata().is_err() { Some(path) } else { self.first_change(&path) };
+        self.paths.iter().map(|path| root.join(path)).filter(|path| !is_cache(path)).filter_map(sign).collect()
+    }
+
+    fn first_change(&self, path: &Path) -> Option<PathBuf> {
+        let mut walk = ignore::WalkBuilder::new(path);
+        let entries = walk.standard_filters(false).filter_entry(|entry| !is_cache(entry.path())).build().flatten();
+        // A folder's own time shows a deletion, unless a cache made in it explains the change.
+        let has_cache = |folder: &Path| CACHES.iter().any(|name| folder.join(name).exists());
+        entries.map(ignore::DirEntry::into_path).find(|path| self.is_changed(path) && !has_cache(path))
     }
 }

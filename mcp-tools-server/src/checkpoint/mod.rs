@@ -66,11 +66,20 @@ impl Checkpoints {
     }
 
     fn end_setup(&self, worktree: &mut Worktree) -> Result<Vec<PathBuf>> {
-        Leftovers::record(worktree, &self.root, &self.state)?;
+        let leftovers = Leftovers::find(worktree, &self.root)?;
         let (baseline, _) = worktree.snapshot()?;
         worktree.repo.reference(BASELINE, baseline, true, "")?;
         let repo = &worktree.repo;
-        Ok(snapshot::difference(repo, repo.find_commit(repo.refname_to_id(BASE)?)?.tree_id(), baseline)?.0)
+        let (base, now) = (repo.find_commit(repo.refname_to_id(BASE)?)?.tree()?, repo.find_tree(baseline)?);
+        let mut changed = snapshot::difference(repo, base.id(), baseline)?.0;
+        // A file committed with CRLF before a `text` attribute came reads as changed, though nothing has touched it.
+        changed.retain(|path| {
+            let id_in = |tree: &Tree| tree.get_path(path).ok().map(|entry| entry.id());
+            id_in(&base) == id_in(&now)
+                || id_in(&base) != Oid::hash_file(git2::ObjectType::Blob, self.root.join(path)).ok()
+        });
+        leftovers.save(&changed, &self.state)?;
+        Ok(changed)
     }
 
     fn remove_strays(&self, worktree: &mut Worktree, spare: &[String]) -> Result<Vec<PathBuf>> {

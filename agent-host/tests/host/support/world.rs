@@ -62,6 +62,7 @@ impl World {
         {
             world.set(name, &world.nowhere.url.clone());
         }
+        world.set("AGENT_HOST_CONTAINER_ENGINE", "false");
         world.git(&["init", "-q", "-b", "main"]);
         if !files.is_empty() {
             // A sandbox gets one commit, so the tests need a repository that has more.
