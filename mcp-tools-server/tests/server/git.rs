@@ -167,6 +167,33 @@ fn a_push_asks_the_credential_helper_which_is_confined_like_any_command() {
 }
 
 #[test]
+fn a_push_over_http_lands_or_passes_on_the_remotes_reason() {
+    let mut s = repository("git init -q --bare ../remote", ".");
+    let home = s.outside.clone();
+    let (_runtime, url) =
+        mock(axum::Router::new().fallback(async move |head: axum::http::request::Parts, body: axum::body::Bytes| {
+            std::fs::write(home.join("request"), body).unwrap();
+            let mut backend = std::process::Command::new("git");
+            backend.args(["receive-pack", "--stateless-rpc", "remote"]).current_dir(&home);
+            backend.stdin(std::fs::File::open(home.join("request")).unwrap());
+            let (kind, opening) = if head.method == "GET" {
+                backend.arg("--advertise-refs");
+                ("advertisement", &b"001f# service=git-receive-pack\n0000"[..])
+            } else {
+                ("result", &b""[..])
+            };
+            let kind = format!("application/x-git-receive-pack-{kind}");
+            ([("content-type", kind)], [opening, &backend.output().unwrap().stdout].concat())
+        }));
+    s.sh(&format!("git remote add origin {url}/remote"));
+    s.ok("git", action("push"));
+    s.sh("git commit -q --allow-empty -m second; cd ../remote; mkdir -p hooks
+        printf '#!/bin/sh\necho needs a ticket; exit 1' > hooks/pre-receive; chmod +x hooks/pre-receive");
+    has!(s.err("git", action("push")), "refused the push", "needs a ticket");
+    assert_eq!(s.sh("git -C ../remote log --format=%s main"), "first");
+}
+
+#[test]
 fn what_libgit2_cannot_do_is_named() {
     for (change, cause) in [
         ("rm -rf .git", "not in a git repository"),
