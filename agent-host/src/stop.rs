@@ -27,6 +27,11 @@ impl Ending {
         Self { raise: Some(raise), ..Self::new(Outcome::Limit, reason) }
     }
 
+    /// For a run whose journal has no ending.
+    pub fn killed() -> Self {
+        Self::new(Outcome::Cancelled, "the run was killed")
+    }
+
     pub fn interrupted() -> Self {
         Self::new(Outcome::Cancelled, "interrupted")
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use shared_schema::event::Outcome;
-use shared_schema::{RunState, SandboxKind, name_of, plural};
+use shared_schema::{SandboxKind, name_of, plural};
 
 use crate::output::{complain, say};
 use crate::recorder::Recorder;
@@ -22,14 +22,14 @@ pub async fn clean(repo: &str, all: bool) -> Result<()> {
             live += 1;
             continue;
         };
-        let is_done = run.state().is_ok_and(|state| state.result.is_some_and(|result| result.outcome == Outcome::Done));
+        // A run whose journal cannot be read counts as unfinished, with nothing to deliver.
+        let state = run.state().unwrap_or_default();
+        let is_done = state.result.as_ref().is_some_and(|result| result.outcome == Outcome::Done);
         if !is_done && !all {
             resumable += 1;
             continue;
         }
-        let is_undelivered =
-            |state: RunState| state.result.is_none() && state.checkpoint.is_some() && !state.start.settings.in_place;
-        if run.state().is_ok_and(is_undelivered) {
+        if state.result.is_none() && state.checkpoint.is_some() && !state.start.settings.in_place {
             let recorder = Recorder::open(run.clone(), lock.try_clone()?, Stop::default(), Vec::new())?;
             crate::run::deliver_killed(&place, &recorder)
                 .await

@@ -42,7 +42,9 @@ impl Hook for BudgetSetup {
             (!settings.network).then(|| "There is no network, so use the dependencies that are installed.".into()),
             settings.verify.as_ref().map(|command| {
                 let place = if scope.is_empty() { String::new() } else { format!(" in {scope}/") };
-format!("When you finish, the host runs `{command}`{place}, which must pass without ignored files of your making."
+                format!(
+                    "When you finish, the host runs `{command}`{place}, \
+                     which must pass without ignored files of your making."
                 )
             }),
             Some(format!("You have {} and {money}.", plural(turns, "turn"))),

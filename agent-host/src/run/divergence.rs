@@ -67,9 +67,13 @@ pub async fn compare(bundle: &Path, recorder: &Recorder, repo: &Repo, ending: En
             .filter(|line| !["index ", "@@", " "].iter().any(|start| line.starts_with(start)) && !line.is_empty());
         lines.map(crate::secrets::redact).collect::<Vec<_>>()
     };
-    if changed_lines(&recorded) == changed_lines(&replayed) {
-        if changed_lines(&recorded).iter().any(|line| line.contains(crate::secrets::REDACTED)) {
-            recorder.warn("The replay's diff is the recorded one, but that holds `[redacted]`, perhaps where the first run wrote a credential.");
+    let recorded = changed_lines(&recorded);
+    if recorded == changed_lines(&replayed) {
+        if recorded.iter().any(|line| line.contains(crate::secrets::REDACTED)) {
+            recorder.warn(
+                "The replay's diff is the recorded one, but that holds `[redacted]`, \
+                 perhaps where the first run wrote a credential.",
+            );
         } else {
             recorder.note("The replay reproduced the recorded diff.");
         }

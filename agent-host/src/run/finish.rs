@@ -46,7 +46,10 @@ impl Finish<'_> {
             return Ok(());
         }
         if crate::secrets::is_in(&repo.diff(base, tip).await.unwrap_or_default()) {
-            recorder.warn("The change, or a line beside it, holds a credential. The branch has it as it is; in the bundle and in `show` it is redacted, so that diff will not apply.");
+            recorder.warn(
+                "The change, or a line beside it, holds a credential. The branch has it as it is; \
+                 in the bundle and in `show` it is redacted, so that diff will not apply.",
+            );
         }
         let (title, message) = commit_message(&state, ending.outcome);
         let mut commit = repo.commit_work(base, tip, earlier.map(|earlier| &*earlier.commit), &message).await?;

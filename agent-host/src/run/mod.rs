@@ -128,7 +128,7 @@ pub async fn deliver_killed(place: &Place, recorder: &Recorder) -> Result<()> {
     let (repo, hooks) = (place.repo().ok(), Hooks::new(Vec::new(), None));
     let site = Site { recorder, layout: None, limits: recorder.state().start.settings.limits };
     let finish = Finish { site, hooks: &hooks, repo: repo.as_ref(), checkout: &place.root };
-    finish.deliver(&Ending::new(Outcome::Cancelled, "the run was killed")).await
+    finish.deliver(&Ending::killed()).await
 }
 
 /// `agent-host publish`. Unfinished work keeps its outcome, and becomes a draft.
@@ -156,7 +156,7 @@ pub async fn publish_later(args: PublishArgs, stop: Stop) -> Result<Ending> {
             Ending::new(Outcome::Done, "the model finished")
         }
         Some(result) => Ending::new(result.outcome, result.reason),
-        None => Ending::new(Outcome::Cancelled, "the run was killed"),
+        None => Ending::killed(),
     };
     recorder.emit(Kind::RunResumed { settings: state.start.settings.clone().into() });
     for warning in &warnings {

@@ -40,7 +40,7 @@ pub fn is_cache(path: &Path) -> bool {
     CACHES.iter().any(|name| path.ends_with(name))
         || path.extension().is_some_and(|extension| extension == "pyc")
         // uv and virtualenv put the tag on Python environments, which do change results.
-|| (path.join("CACHEDIR.TAG").exists() && !path.join("pyvenv.cfg").exists())
+        || (path.join("CACHEDIR.TAG").exists() && !path.join("pyvenv.cfg").exists())
 }
 
 fn names(paths: &[PathBuf]) -> impl Iterator<Item = String> {

@@ -51,6 +51,9 @@ fn keep_unchanged_lines(text: &[u8], old: &str, new: &str, matches: &mut [Match]
         .flat_map(|op| op.old_range().zip(op.new_range()))
         .filter(|&(from, to)| (from == 0) == (to == 0))
         .collect();
+    if pairs.is_empty() {
+        return;
+    }
     for found in matches {
         let [stored, written]: [Vec<&[u8]>; 2] = [&text[found.range.clone()], &found.replacement]
             .map(|bytes| bytes.split_inclusive(|&byte| byte == b'\n').collect());
@@ -201,8 +204,8 @@ fn indent(line: &[u8]) -> &str {
 
 /// Indents `new` as the file is, given each line's indent in `old_string` and in the file.
 ///
-/// One rule must explain every line: a shift, another width of a level, or tabs for spaces. Otherwise the two differ in structure,
-/// which in Python or YAML is meaning, and there is no match.
+/// One rule must explain every line: a shift, another width of a level, or tabs for spaces.
+/// Otherwise the two differ in structure, which in Python or YAML is meaning, and there is no match.
 fn reindent(new: &str, pairs: &[(&str, &str)]) -> Option<String> {
     let &(quoted, real) = pairs.iter().max_by_key(|(quoted, _)| quoted.len())?;
     let shift = |indent: &str| match real.strip_suffix(quoted) {

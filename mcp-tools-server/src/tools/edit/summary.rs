@@ -52,10 +52,13 @@ impl Change<'_> {
         let mut truncated = false;
         if self.preview || !self.is_new {
             let unified = diff.unified_diff().context_radius(CONTEXT_LINES).missing_newline_hint(false).to_string();
-            let whole = unified.lines().collect::<Vec<_>>().join("\n");
-            let shown = if self.preview { &whole } else { &shorten(&whole, skipped) };
-            truncated = *shown != whole;
-            text += &format!("\n{shown}");
+            if self.preview {
+                text.extend(unified.lines().flat_map(|line| ["\n", line]));
+            } else {
+                let rows = shorten(&unified, skipped);
+                truncated = rows.iter().ne(unified.lines());
+                text += &format!("\n{}", rows.join("\n"));
+            }
         }
         if truncated {
             let (start_line, end_line) = (Some(first as u64), Some(last as u64));
@@ -76,7 +79,7 @@ impl Change<'_> {
 }
 
 /// The start of a diff. Long changed lines are shown from byte `skipped`, which is just before the first change.
-fn shorten(diff: &str, skipped: usize) -> String {
+fn shorten(diff: &str, skipped: usize) -> Vec<String> {
     let mut removals = 0;
     let row = |line: &str| {
         removals = if line.starts_with('-') { removals + 1 } else { 0 };
@@ -90,5 +93,5 @@ fn shorten(diff: &str, skipped: usize) -> String {
             clip(line, SHORT_DIFF_LINE_BYTES)
         })
     };
-    diff.split('\n').filter_map(row).take(SHORT_DIFF_LINES).collect::<Vec<_>>().join("\n")
+    diff.lines().filter_map(row).take(SHORT_DIFF_LINES).collect()
 }
