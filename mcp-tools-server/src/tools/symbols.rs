@@ -199,7 +199,7 @@ fn search_folder<'a>(folder: &Place<'a>, wanted: &[&str], context: &CallContext)
                 Some(_) => &mut mention,
                 None => return,
             };
-            if !scanner.count(&file).is_ok_and(|count| count > 0) {
+            if !scanner.count(&file, None).is_ok_and(|(count, _)| count > 0) {
                 return;
             }
             let outline = outline(&file);

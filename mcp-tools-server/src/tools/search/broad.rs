@@ -1,9 +1,11 @@
 //! What a search with many hits shows first: definitions, then source, then tests, then prose.
 
 use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use shared_schema::clip;
-use shared_schema::tools::SearchArgs;
+use shared_schema::tools::{SearchArgs, SearchMode};
 
 use super::scan::Window;
 use super::{Counted, Pattern, Scanner};
@@ -11,8 +13,6 @@ use super::{Counted, Pattern, Scanner};
 /// With fewer hits, a reader takes in all of them in any order.
 pub const BROAD_HITS: u64 = 30;
 const MAX_DEFINITIONS: u64 = 6;
-/// This bounds the second pass over the files.
-const MAX_FILES_SCANNED: usize = 500;
 const KEYWORDS: &str = "def|class|fn|func|function|struct|enum|trait|interface|type|module|macro_rules!";
 const PROSE_KINDS: [&str; 7] = ["md", "rst", "txt", "adoc", "html", "po", "lock"];
 
@@ -35,24 +35,51 @@ pub fn rank(path: &Path) -> Rank {
     }
 }
 
-/// The lines in source files that define a name which the whole pattern matches.
-pub fn definitions(args: &SearchArgs, files: &[Counted]) -> Option<String> {
+/// Finds the lines in source files that define a name which the whole pattern matches.
+pub struct Definitions<'a> {
+    args: &'a SearchArgs,
+    hits: AtomicU64,
+    /// Most searches are narrow, and never compile it.
+    pattern: OnceLock<Option<Pattern>>,
+}
+
+impl<'a> Definitions<'a> {
+    pub fn new(args: &'a SearchArgs) -> Self {
+        Self { args, hits: AtomicU64::default(), pattern: OnceLock::new() }
+    }
+
+    pub fn add_hits(&self, count: u64) {
+        self.hits.fetch_add(count, Ordering::Relaxed);
+    }
+
+    /// `None` until the search has proved broad, and where it will show no definitions.
+    pub fn pattern(&self) -> Option<&Pattern> {
+        let is_first_page = self.args.offset.is_none() && matches!(self.args.mode, None | Some(SearchMode::Content));
+        let is_wanted = is_first_page && self.hits.load(Ordering::Relaxed) > BROAD_HITS;
+        is_wanted.then(|| self.pattern.get_or_init(|| compile(self.args)))?.as_ref()
+    }
+
+    /// `files` are in the order of their rank.
+    pub fn list(&self, files: &[Counted]) -> Option<String> {
+        let mut scanner = Scanner::with_context(self.pattern()?, 0, 0);
+        let mut window = Window { skip: 0, hits: MAX_DEFINITIONS, text_bytes: 4000 };
+        let mut rows = String::new();
+        let candidates = files.iter().filter(|file| file.may_define);
+        for Counted { place, .. } in candidates.take_while(|file| rank(file.place.relative()) == Rank::Source) {
+            if window.hits > 0 {
+                for line in scanner.lines(place, &mut window).ok()? {
+                    rows += &format!("\n{place}:{} {}", line.number, clip(line.text.unwrap_or_default().trim(), 100));
+                }
+            }
+        }
+        (!rows.is_empty()).then(|| format!("[Defined at:{rows}]"))
+    }
+}
+
+fn compile(args: &SearchArgs) -> Option<Pattern> {
     let wanted = args.pattern.as_deref()?;
     let wanted = if args.literal { regex::escape(wanted) } else { wanted.to_owned() };
     let source = format!(r"^[ \t]*([a-z()]+ +)*({KEYWORDS}) +(\([^)\n]*\) +)?(?:{wanted})(?-u:\b)");
     let options = SearchArgs { ignore_case: args.ignore_case, ..SearchArgs::default() };
-    let pattern = Pattern::new(&source, &options).ok().filter(|pattern| pattern.note.is_none())?;
-    let mut scanner = Scanner::with_context(&pattern, 0, 0);
-    let mut window = Window { skip: 0, hits: MAX_DEFINITIONS, text_bytes: 4000 };
-    let mut rows = String::new();
-    for Counted { place, .. } in
-        files.iter().take_while(|file| rank(file.place.relative()) == Rank::Source).take(MAX_FILES_SCANNED)
-    {
-        if window.hits > 0 {
-            for line in scanner.lines(place, &mut window).ok()? {
-                rows += &format!("\n{place}:{} {}", line.number, clip(line.text.unwrap_or_default().trim(), 100));
-            }
-        }
-    }
-    (!rows.is_empty()).then(|| format!("[Defined at:{rows}]"))
+    Pattern::new(&source, &options).ok().filter(|pattern| pattern.note.is_none())
 }

@@ -14,6 +14,7 @@ use anyhow::{Result, ensure};
 use shared_schema::plural;
 use shared_schema::tools::{SearchArgs, SearchMode};
 
+use self::broad::Definitions;
 pub use self::pattern::Pattern;
 use self::render::{FileHits, Results};
 pub use self::scan::Scanner;
@@ -32,6 +33,7 @@ const LEAST_HIT_BYTES: usize = 3;
 struct Counted<'a> {
     place: Place<'a>,
     count: u64,
+    may_define: bool,
 }
 
 #[derive(Default)]
@@ -57,20 +59,27 @@ pub fn run(toolbox: &Toolbox, args: SearchArgs, context: &CallContext) -> Result
     }
 
     let survey = Mutex::new(Survey::default());
+    let definitions = Definitions::new(&args);
     let check_encoding = args.pattern.as_ref().is_some_and(|source| !source.is_ascii());
     let unwalkable = walk.visit(&context.cancelled, || {
         let mut scanner = pattern.as_ref().map(Scanner::new);
-        let survey = &survey;
+        let (survey, definitions) = (&survey, &definitions);
         move |file| {
-            let count = scanner.as_mut().map_or_else(|| Ok(u64::from(file.exists())), |scanner| scanner.count(&file));
+            let count = match &mut scanner {
+                Some(scanner) => scanner.count(&file, definitions.pattern()),
+                None => Ok((u64::from(file.exists()), false)),
+            };
             let is_legacy = check_encoding && scan::is_legacy(&file);
             let mut survey = survey.lock().unwrap_or_else(PoisonError::into_inner);
             survey.searched += 1;
             survey.legacy.extend(is_legacy.then(|| file.to_string()));
             match count {
-                Ok(0) => {}
+                Ok((0, _)) => {}
                 Err(_) if !file.exists() => {}
-                Ok(count) => survey.hits.push(Counted { place: file, count }),
+                Ok((count, may_define)) => {
+                    definitions.add_hits(count);
+                    survey.hits.push(Counted { place: file, count, may_define });
+                }
                 Err(error) => survey.unreadable.push(format!("{file} ({error})")),
             }
         }
@@ -97,9 +106,7 @@ pub fn run(toolbox: &Toolbox, args: SearchArgs, context: &CallContext) -> Result
     let total: u64 = survey.hits.iter().map(|file| file.count).sum();
     if pattern.is_some() && total > broad::BROAD_HITS && survey.hits.len() > 1 {
         survey.hits.sort_by_cached_key(|file| broad::rank(file.place.relative()));
-        if args.offset.is_none() && matches!(args.mode, None | Some(SearchMode::Content)) {
-            notes.extend(broad::definitions(&args, &survey.hits));
-        }
+        notes.extend(definitions.list(&survey.hits));
     }
     let mut files: Vec<FileHits> = survey
         .hits

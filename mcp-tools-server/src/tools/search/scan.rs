@@ -80,10 +80,11 @@ impl Scanner {
         }
     }
 
-    pub fn count(&mut self, file: &Place) -> io::Result<u64> {
-        let mut counter = Counter(0);
+    /// The number of hits, and whether `definition` may match in one. That spares most files a second reading.
+    pub fn count(&mut self, file: &Place, definition: Option<&Pattern>) -> io::Result<(u64, bool)> {
+        let mut counter = Counter { hits: 0, sought: definition.map(|pattern| &pattern.matcher) };
         self.search(file, &mut counter)?;
-        Ok(counter.0)
+        Ok((counter.hits, counter.sought.is_none()))
     }
 
     pub fn lines(&mut self, file: &Place, window: &mut Window) -> io::Result<Vec<Line>> {
@@ -141,13 +142,18 @@ pub fn is_legacy(place: &Place) -> bool {
     !start.contains(&0) && std::str::from_utf8(&start).is_err_and(|error| error.error_len().is_some())
 }
 
-struct Counter(u64);
+struct Counter<'a> {
+    hits: u64,
+    /// Until it has matched in a hit.
+    sought: Option<&'a RegexMatcher>,
+}
 
-impl Sink for Counter {
+impl Sink for Counter<'_> {
     type Error = io::Error;
 
-    fn matched(&mut self, _: &Searcher, _: &SinkMatch<'_>) -> io::Result<bool> {
-        self.0 += 1;
+    fn matched(&mut self, _: &Searcher, hit: &SinkMatch<'_>) -> io::Result<bool> {
+        self.hits += 1;
+        self.sought.take_if(|sought| sought.is_match(hit.bytes()).unwrap_or(true));
         Ok(true)
     }
 }
