@@ -54,8 +54,7 @@ impl Report {
 
 /// A call as a notice shows it, ready to be copied.
 pub fn call_text(call: &ToolCall) -> String {
-    let name = serde_json::json!(call)["name"].take();
-    format!("{} {}", name.as_str().unwrap_or_default(), serde_json::Value::Object(call.arguments()))
+    format!("{} {}", call.name(), serde_json::Value::Object(call.arguments()))
 }
 
 /// The call that reads the file `path` from the byte `at` of its `text` onwards.

@@ -210,3 +210,10 @@ fn what_libgit2_cannot_do_is_named() {
         has!(repository(change, ".").err("git", action("commit")), cause);
     }
 }
+
+#[test]
+fn a_file_that_is_exempt_from_a_filter_is_committed() {
+    let mut s = repository("printf 'a filter=lfs\\na -filter\\n' > .gitattributes; echo 2 > a", ".");
+    s.ok("git", action("commit"));
+    assert_eq!(s.sh("git show HEAD:a"), "2");
+}

@@ -63,6 +63,7 @@ fn a_stage_that_fails_before_a_filter_is_named_and_no_code_changes() {
         ("true | grep x", "Exit code 1".into()),
         ("set -e; false && true | tail; echo on", "Exit code 0\non".into()),
         ("set -o pipefail; sh -c 'exit 3' | tail", "Exit code 3".into()),
+        ("sh -c 'exit 3' | tail; exit ${PIPESTATUS[0]}", "Exit code 3".into()),
         ("cat <<E | tail\na | tail\nE", "Exit code 0\na | tail".into()),
     ] {
         assert_eq!(s.ok("run_shell", json!({ "command": command })), wanted, "{command}");

@@ -261,7 +261,8 @@ fn commit(repo: &Repository, scope: &[PathBuf], message: &str) -> Result<String>
             "`{}` is a repository of its own. Remove its .git, or leave it out with `paths`.",
             path.display()
         );
-        if let Some(filter) = repo.get_attr(path, "filter", git2::AttrCheckFlags::default())? {
+        let filter = repo.get_attr(path, "filter", git2::AttrCheckFlags::default())?;
+        if let git2::AttrValue::String(filter) = git2::AttrValue::from_string(filter) {
             bail!(
                 "`{}` needs git's `{filter}` filter, which libgit2 does not run. Commit with `git` through run_shell.",
                 path.display()

@@ -9,13 +9,16 @@ const MAX_SCRIPT_BYTES: usize = 16 << 10;
 const FILTERS: [&str; 12] = ["tail", "head", "grep", "rg", "tee", "cat", "sed", "awk", "sort", "uniq", "cut", "wc"];
 /// These exit with 1 to say that they found nothing, or a difference.
 const SEARCHERS: [&str; 4] = ["grep", "rg", "diff", "cmp"];
+/// A report would show in the trace of such a script, or replace the codes that it reads.
+const SIGNS_OF_WATCHING: [&str; 2] = ["set -x", "PIPESTATUS"];
 /// Takes the number of stages, their names and their codes, and returns the last code. 141 is a reader that has seen enough.
 const REPORTER: &str = "_stages() { local s=$? n=$1 i j; shift; ((s == 0 && $# == 2 * n)) || return $s; for ((i = 1; i < n; i++)); do j=$((i + n)); \
     [[ ${!j} = 0 || ${!j} = 141 || -z ${!i} ]] || printf '\\n[In the pipeline, `%s` exited with %s.]\\n' \"${!i}\" \"${!j}\" >&2; done; }; ";
 
 /// `script`, with a report after each of its own statements that ends in a pipe to a filter. Lines keep their numbers.
 pub fn with_reports(script: &str) -> Option<String> {
-    if !script.contains('|') || script.len() > MAX_SCRIPT_BYTES || script.contains("set -x") {
+    let would_notice = SIGNS_OF_WATCHING.iter().any(|sign| script.contains(sign));
+    if !script.contains('|') || script.len() > MAX_SCRIPT_BYTES || would_notice {
         return None;
     }
     let mut parser = Parser::new();
