@@ -40,6 +40,10 @@ impl Arm {
             let driver = if agent == Agent::Reference { Driver::Reference } else { Driver::NoOp };
             return Ok(Self { contender: Contender { agent, model: None, settings: conditions }, settings, driver });
         }
+        ensure!(
+            settings.base_url.is_some() || agent_host::secrets::variable("OPENROUTER_API_KEY").is_some(),
+            "OPENROUTER_API_KEY is not set. Set it, or name another endpoint with --base-url"
+        );
         let model = Models::connect(&mut settings).await?;
         conditions.base_url = settings.base_url.clone();
         conditions.price = settings.price;

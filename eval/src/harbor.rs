@@ -87,10 +87,11 @@ fn row(trial: &Path, suite: &str) -> Result<Row> {
         (_, Some("failed")) => Outcome::Failed,
         _ => Outcome::Done,
     };
-    match result["verifier_result"]["rewards"]["reward"].as_f64() {
+    let had_fair_run = exception.is_none_or(|name| name == TIMEOUT);
+    match result["verifier_result"]["rewards"]["reward"].as_f64().filter(|_| had_fair_run) {
         Some(reward) if reward >= 1.0 => row.set_verdict(None),
-        Some(_) if exception.is_none_or(|name| name == TIMEOUT) => row.set_verdict(Some(Cause::RejectedByGrader)),
-        _ => row.set_broken(&text::one_line(exception.unwrap_or("the verifier gave no reward"), 200)),
+        Some(_) => row.set_verdict(Some(Cause::RejectedByGrader)),
+        None => row.set_broken(&text::one_line(exception.unwrap_or("the verifier gave no reward"), 200)),
     }
     Ok(row)
 }

@@ -7,7 +7,6 @@ use crate::support::endpoint::{Endpoint, Reply, Request};
 use crate::support::{FIX, Lab, assert_has, steps};
 
 #[test]
-#[ignore = "needs bubblewrap"]
 fn the_model_experiment_shows_where_the_other_model_falls_behind() {
     let lab = Lab::new(|request| steps(&[FIX], request));
     let other = Endpoint::start(|request| match request.turn() {
@@ -22,7 +21,6 @@ fn the_model_experiment_shows_where_the_other_model_falls_behind() {
 }
 
 #[test]
-#[ignore = "needs bubblewrap"]
 fn the_review_experiment_counts_spoiled_and_rescued_patches() {
     let lab = Lab::new(|request| {
         let wrong = "echo 'echo $1' > add.sh";
@@ -77,7 +75,6 @@ fn follow_the_trail(request: &Request) -> Reply {
 }
 
 #[test]
-#[ignore = "needs bubblewrap"]
 fn the_compaction_experiment_counts_what_survives_three_summaries() {
     let lab = Lab::new(follow_the_trail);
     lab.run("experiment compaction --compact-model small --trials 1").expect(0, "After three compactions");

@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 use crate::support::{Lab, Ran, assert_has};
 
 #[test]
-#[ignore = "needs bubblewrap"]
 fn a_test_passes_only_if_its_runner_reports_no_failure_of_it() {
     let cases = [
         ("pytest", "PASSED t.py::a", "t.py::a", true),
@@ -46,7 +45,7 @@ fn publish(lab: &Lab, version: &str, operator: char) -> Value {
 }
 
 #[test]
-#[ignore = "needs bubblewrap"]
+#[ignore = "needs Cargo's registry"]
 fn a_crate_comes_from_cargos_mirror_and_is_graded_by_cargo_test() {
     let lab = Lab::without_model();
     let origin = &lab.endpoint.origin;

@@ -109,6 +109,7 @@ fn imported_trials_keep_attempts_timeouts_and_errors_apart() {
         ("a__2", 0.0, None),
         ("b__1", 0.0, Some("AgentTimeoutError")),
         ("c__1", 0.0, Some("ApiError")),
+        ("d__1", 1.0, Some("ApiError")),
     ];
     for (name, reward, exception) in trials {
         let result = json!({

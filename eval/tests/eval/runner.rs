@@ -12,7 +12,6 @@ use crate::support::{FIX, HIDDEN, Lab, Ran, assert_billed, assert_has, steps};
 const BOTH: [&str; 2] = ["agent-host", "mini-swe-agent"];
 
 #[test]
-#[ignore = "needs bubblewrap"]
 fn the_controls_bracket_a_task_and_are_not_run_twice() {
     let lab = Lab::without_model();
     lab.toy_suite(&["a"]);
@@ -28,7 +27,6 @@ fn the_controls_bracket_a_task_and_are_not_run_twice() {
 }
 
 #[test]
-#[ignore = "needs bubblewrap"]
 fn only_the_diff_is_graded_and_each_failure_has_its_cause() {
     let cases = [
         ("fixes", FIX, json!(null)),
@@ -71,7 +69,6 @@ fn no_agent_sees_the_answer_the_key_or_the_network() {
 }
 
 #[test]
-#[ignore = "needs bubblewrap"]
 fn the_users_own_settings_do_not_reach_agent_host() {
     let lab = Lab::new(|request| steps(&[FIX], request));
     lab.toy_suite(&["a"]);
@@ -83,7 +80,6 @@ fn the_users_own_settings_do_not_reach_agent_host() {
 }
 
 #[test]
-#[ignore = "needs bubblewrap"]
 fn a_broken_environment_is_no_failure_and_mending_it_costs_nothing() {
     let lab = Lab::new(|request| steps(&[FIX], request));
     lab.toy_suite(&["setup", "tool", "hash"]);
@@ -105,7 +101,6 @@ fn a_broken_environment_is_no_failure_and_mending_it_costs_nothing() {
 }
 
 #[test]
-#[ignore = "needs bubblewrap"]
 fn the_budget_starts_no_attempt_that_could_pass_it() {
     let lab = Lab::new(|request| steps(&[FIX], request));
     lab.toy_suite(&["a", "b"]);
@@ -148,7 +143,6 @@ fn resumes_after_a_kill(agent: &str) {
 }
 
 #[test]
-#[ignore = "needs bubblewrap"]
 fn a_killed_evaluation_of_agent_host_repeats_no_task_and_no_turn() {
     resumes_after_a_kill("agent-host");
 }
