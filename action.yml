@@ -60,7 +60,8 @@ runs:
         BINARIES: ${{ inputs.binaries }}
         FLAGS: ${{ inputs.flags }}
         LABEL: ${{ inputs.label }}
-      run: '"$GITHUB_ACTION_PATH/scripts/action-step" run'
+      # A cancelled job signals only the step's own process.
+      run: exec "$GITHUB_ACTION_PATH/scripts/action-step" run
 
     - name: Keep the trace bundle
       if: always() && steps.agent.outputs.trace-bundle != ''

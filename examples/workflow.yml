@@ -42,3 +42,5 @@ jobs:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
         with:
           max-cost: 5
+          # Ends the run before the job's timeout does, so that it can still report and keep its work.
+          flags: --max-time=70m
