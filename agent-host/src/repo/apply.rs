@@ -53,9 +53,11 @@ impl Repo {
         for commit in earlier.iter().chain([&theirs]) {
             paths.extend(self.changes_since(base, commit).await?.into_keys());
         }
+        let wanted = self.changes_since(base, &theirs).await?;
+        let is_written = |path: &Path| wanted.get(path).is_none_or(|entry| !entry.is_deletion());
         let mut conflicts: Vec<String> = paths
             .iter()
-            .filter(|path| self.is_in_the_way(path, &paths))
+            .filter(|path| self.is_in_the_way(path, is_written(path), &paths))
             .map(|path| path.display().to_string())
             .collect();
         if !conflicts.is_empty() {
@@ -65,8 +67,13 @@ impl Repo {
         // The model's changes to the attributes are written, but not obeyed.
         let index = self.scratch_index(base.as_str()).await?;
         let git = |args: &[&str]| index.git(args).env("GIT_ATTR_SOURCE", base.as_str());
-        let listing: Vec<u8> = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
-        git(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"]).input(listing).text().await?;
+        let listing = |paths: Vec<&PathBuf>| -> Vec<u8> {
+            paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect()
+        };
+        // Git fails where it finds a folder at a file's path, or a link on the way to it.
+        let (present, absent) = paths.iter().partition(|path| self.has_file(path));
+        git(&["update-index", "--force-remove", "-z", "--stdin"]).input(listing(absent)).text().await?;
+        git(&["update-index", "--add", "--replace", "-z", "--stdin"]).input(listing(present)).text().await?;
         let mine = self.commit(&TreeId::new(git(&["write-tree"]).text().await?), parents, "Checkout").await?;
         let merged = self.merge(base, earlier.as_ref(), &mine, &theirs, &mut conflicts).await?;
         if !conflicts.is_empty() {
@@ -86,15 +93,29 @@ impl Repo {
     }
 
     /// Whether writing `path` would cost something that is not among `paths`, or reach the host's own records.
-    fn is_in_the_way(&self, path: &Path, paths: &BTreeSet<PathBuf>) -> bool {
-        let kind = |path: &Path| self.root.join(path).symlink_metadata().ok();
-        let is_file_above = path
-            .ancestors()
-            .skip(1)
-            .any(|above| !paths.contains(above) && kind(above).is_some_and(|found| !found.is_dir()));
-        let is_folder = kind(path).is_some_and(|found| found.is_dir())
-            && !paths.iter().any(|inner| inner != path && inner.starts_with(path));
+    fn is_in_the_way(&self, path: &Path, is_written: bool, paths: &BTreeSet<PathBuf>) -> bool {
+        let is_file_above = path.ancestors().skip(1).any(|above| !paths.contains(above) && self.has_file(above));
+        let is_emptied = || paths.iter().any(|inner| inner != path && inner.starts_with(path));
+        let is_folder = self.has_folder(path) && (!is_emptied() || (is_written && self.holds_others(path, paths)));
         is_file_above || is_folder || Path::new(&path.to_string_lossy().to_lowercase()).starts_with(".agent/runs")
+    }
+
+    /// Whether the checkout has a folder there, with no link on the way to it.
+    fn has_folder(&self, path: &Path) -> bool {
+        path.ancestors().all(|folder| self.root.join(folder).symlink_metadata().is_ok_and(|found| found.is_dir()))
+    }
+
+    fn has_file(&self, path: &Path) -> bool {
+        self.root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir())
+            && path.parent().is_some_and(|folder| self.has_folder(folder))
+    }
+
+    /// Whether `folder` holds a file that is not among `paths`.
+    fn holds_others(&self, folder: &Path, paths: &BTreeSet<PathBuf>) -> bool {
+        let entries = std::fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        entries.map(|entry| folder.join(entry.file_name())).any(|inner| {
+            if self.has_folder(&inner) { self.holds_others(&inner, paths) } else { !paths.contains(&inner) }
+        })
     }
 
     async fn changes_since(&self, base: &CommitId, commit: &CommitId) -> Result<Changes> {

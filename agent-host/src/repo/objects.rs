@@ -31,6 +31,10 @@ impl Entry {
         self.mode.starts_with("100")
     }
 
+    pub fn is_deletion(&self) -> bool {
+        self.mode == "000000"
+    }
+
     pub fn is_submodule(&self) -> bool {
         self.mode == "160000"
     }

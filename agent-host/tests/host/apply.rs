@@ -93,3 +93,15 @@ fn a_resume_builds_on_the_users_commits_and_never_moves_a_checked_out_branch() {
         assert_eq!(world.git(&["rev-parse", &branch]) == own, is_checked_out);
     }
 }
+
+#[test]
+fn a_folder_may_become_a_link_unless_it_holds_files_of_the_users() {
+    let world = World::with_files(&[("a/x", ""), ("b/x", ""), (".gitignore", "ignored\n")]);
+    world.output_of("rm -r a; ln -s b a", &[]);
+    world.write("a/ignored", "precious");
+    assert_has(&world.host(&["apply"]).exits(3).stderr, "conflict in: a.");
+    world.shell("rm a/ignored");
+    world.host(&["apply"]).exits(0);
+    assert_eq!(world.shell("readlink a; ls b"), "b\nx");
+    assert_has(&world.host(&["apply"]).exits(0).stdout, "already has");
+}
