@@ -6,7 +6,7 @@ use shared_schema::plural;
 
 use super::link::Link;
 use super::marker;
-use super::repository::{Forge, Login};
+use super::repository::Forge;
 use super::visible::{plain, untrusted, visible};
 use super::visit::{Author, Comment, Visit, text};
 
@@ -30,7 +30,7 @@ pub struct Frozen<'a> {
 
 impl Issue {
     pub async fn read(link: &Link, frozen: Option<Frozen<'_>>) -> Result<Self> {
-        let forge = Forge::named(Login::from_env(true)?.unwrap_or(Login::Anonymous), &link.repository).await?;
+        let forge = Forge::for_reading(&link.repository).await?;
         forge.visit(async |visit| Self::gather(visit, link, frozen).await).await
     }
 

@@ -57,7 +57,7 @@ pub async fn place_of(link: &Link, folder: &str) -> Result<Place> {
     {
         return Ok(here);
     }
-    let forge = Forge::named(Login::from_env(true)?.unwrap_or(Login::Anonymous), &link.repository).await?;
+    let forge = Forge::for_reading(&link.repository).await?;
     let url = &forge.push_url;
     let cloning = async |token: &Secret| {
         let log_in = |git| if token.expose().is_empty() { git } else { push::logged_in(git, url, token) };

@@ -106,6 +106,16 @@ impl Forge {
         Ok(forge)
     }
 
+    /// As [`Self::named`], for work that needs a login.
+    pub async fn logged_in(repository: &str) -> Result<Self> {
+        Self::named(Login::required()?, repository).await
+    }
+
+    /// As [`Self::named`], for reading what may be public.
+    pub async fn for_reading(repository: &str) -> Result<Self> {
+        Self::named(Login::from_env(true)?.unwrap_or(Login::Anonymous), repository).await
+    }
+
     /// The repository `owner/name` on the configured server.
     pub async fn named(login: Login, repository: &str) -> Result<Self> {
         let is_name = |part: &str| {

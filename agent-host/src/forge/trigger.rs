@@ -7,7 +7,7 @@ use super::issue::{Frozen, Issue};
 use super::link::Link;
 use super::markdown::prose;
 use super::marker::{self, mentions_agent};
-use super::repository::{Forge, Login};
+use super::repository::Forge;
 use super::visit::{Author, text};
 use crate::secrets::redact;
 use crate::text::one_line;
@@ -39,7 +39,7 @@ impl Trigger {
 
     async fn forge(&self) -> Result<Forge> {
         self.link.check_server()?;
-        Forge::named(Login::required()?, &self.link.repository).await
+        Forge::logged_in(&self.link.repository).await
     }
 
     pub async fn is_by_a_writer(&self) -> Result<bool> {

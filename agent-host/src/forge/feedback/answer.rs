@@ -12,7 +12,7 @@ use crate::forge::api::Answer;
 use crate::forge::markdown::{prose, quoted};
 use crate::forge::marker;
 use crate::forge::message::{headline, split_answers};
-use crate::forge::repository::{Forge, Login};
+use crate::forge::repository::Forge;
 use crate::forge::visit::Visit;
 use crate::repo::Repo;
 use crate::secrets::redact;
@@ -27,14 +27,14 @@ pub async fn push_and_answer(
 ) -> Result<()> {
     let base = state.start.base_commit.clone().unwrap_or_default();
     if state.pushed.as_ref() != Some(&delivery.commit) {
-        let head = Forge::named(Login::required()?, &pull.head_repository).await?;
+        let head = Forge::logged_in(&pull.head_repository).await?;
         let delivery = Delivery { branch: pull.branch.clone(), ..delivery.clone() };
         head.with_token(async |token| head.pusher(repo, token).push(&delivery, &base).await).await?;
     }
     // An earlier try may have pushed, and then failed to answer.
     let is_changed = state.round.head.as_ref().or(state.pushed.as_ref()) != Some(&delivery.commit);
     let news = if is_changed { format!("Pushed {}.", delivery.commit) } else { "Nothing was changed.".into() };
-    let forge = Forge::named(Login::required()?, &pull.repository).await?;
+    let forge = Forge::logged_in(&pull.repository).await?;
     let answering = forge.visit(async |visit| answer(visit, pull, state, result, &news).await);
     answering.await.context("the branch is up to date, but the feedback is not answered")
 }

@@ -15,7 +15,7 @@ use super::Remotes;
 use super::issue::left_out;
 use super::link::Link;
 use super::remote::Remote;
-use super::repository::{Forge, Login};
+use super::repository::Forge;
 use super::visible::{plain, untrusted, visible};
 use super::visit::{Visit, text};
 use crate::repo::Repo;
@@ -42,7 +42,7 @@ pub struct Request {
 impl Review {
     /// Also fetches the branch and its target into `repo`, under refs of the host's own.
     pub async fn gather(repo: &Repo, link: &Link) -> Result<Self> {
-        let forge = Forge::named(Login::required()?, &link.repository).await?;
+        let forge = Forge::logged_in(&link.repository).await?;
         forge.visit(async |visit| Self::read(repo, link, &forge, visit).await).await
     }
 
@@ -58,7 +58,7 @@ impl Review {
         let head = if pull_request.head_repository == link.repository {
             forge.pusher(repo, visit.token).fetch(&pull_request.branch).await?
         } else {
-            let fork = Forge::named(Login::required()?, &pull_request.head_repository).await?;
+            let fork = Forge::logged_in(&pull_request.head_repository).await?;
             fork.with_token(async |token| fork.pusher(repo, token).fetch(&pull_request.branch).await).await?
         };
         let merge_base = repo.merge_bases(target.as_str(), head.as_str()).await.into_iter().next();
