@@ -1,6 +1,7 @@
 //! A whole task on each wire and dialect, and the judges from outside: the vendors' SDKs, and a real server.
 
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
 use crate::support::server::{Server, respond};
 use crate::support::vendors::{Asked, KEY, StandIn, THOUGHT, Vendor};
@@ -90,20 +91,31 @@ fn whole_task(vendor: Vendor, route: Route) -> StandIn {
     stand_in
 }
 
-fn first_after_compaction(stand_in: &StandIn) -> String {
-    let bodies = stand_in.asked().into_iter().map(|asked| asked.body.to_string());
+/// The requests of a whole task under the vendor's preset. Two tests read each, so the task runs once.
+fn asked_under_preset(vendor: Vendor) -> Vec<Asked> {
+    static RUNS: Mutex<Vec<(Vendor, Vec<Asked>)>> = Mutex::new(Vec::new());
+    let mut runs = RUNS.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, asked)) = runs.iter().find(|(known, _)| *known == vendor) {
+        return asked.clone();
+    }
+    let stand_in = whole_task(vendor, Route::Preset);
+    assert_eq!(stand_in.refusals(), [""; 0], "{vendor:?}");
+    runs.push((vendor, stand_in.asked()));
+    stand_in.asked()
+}
+
+fn first_after_compaction(asked: &[Asked]) -> String {
+    let bodies = asked.iter().map(|asked| asked.body.to_string());
     bodies.into_iter().find(|body| body.contains("SUMMARY-TEXT")).unwrap()
 }
 
 #[test]
 fn the_native_wires_keep_reasoning_over_a_resume_and_drop_it_at_a_compaction() {
     for vendor in NATIVE_VENDORS {
-        let stand_in = whole_task(vendor, Route::Preset);
-        assert_eq!(stand_in.refusals(), [""; 0]);
-        let asked = stand_in.asked();
+        let asked = asked_under_preset(vendor);
         let resumed = &asked[1].body;
         assert_has(&resumed.to_string(), THOUGHT);
-        let compacted = first_after_compaction(&stand_in);
+        let compacted = first_after_compaction(&asked);
         assert_has(&compacted, "Looking.");
         assert_lacks(&compacted, "sig-");
         let summary = asked.iter().find(|asked| asked.is_for_summary()).unwrap();
@@ -126,9 +138,7 @@ fn the_native_wires_keep_reasoning_over_a_resume_and_drop_it_at_a_compaction() {
 #[test]
 fn each_preset_speaks_its_dialect_without_one_refusal() {
     for vendor in CHAT_VENDORS {
-        let stand_in = whole_task(vendor, Route::Preset);
-        assert_eq!(stand_in.refusals(), [""; 0], "{vendor:?}");
-        let resumed = &stand_in.asked()[1].body;
+        let resumed = &asked_under_preset(vendor)[1].body;
         let reply = &resumed["messages"][2];
         match vendor {
             Vendor::DeepSeek | Vendor::Kimi => assert_eq!(reply["reasoning_content"], THOUGHT),
@@ -170,7 +180,7 @@ fn the_vendors_sdks_accept_our_requests_and_read_the_stand_ins_streams() {
     let exchanges = |vendor| {
         let describe =
             |asked: Asked| json!({ "vendor": format!("{vendor:?}"), "request": asked.body, "stream": asked.stream });
-        whole_task(vendor, Route::Preset).asked().into_iter().map(describe).collect::<Vec<_>>()
+        asked_under_preset(vendor).into_iter().map(describe).collect::<Vec<_>>()
     };
     let exchanges: Value = NATIVE_VENDORS.into_iter().chain(CHAT_VENDORS).flat_map(exchanges).collect();
     let file = tempfile::NamedTempFile::new().unwrap();
