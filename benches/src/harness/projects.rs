@@ -65,6 +65,7 @@ pub async fn measure(host: &Agent, project: &Project, options: &Options, report:
     let mut first = Vec::new();
     let mut second = Vec::new();
     let mut clean_room = Samples::default();
+    let mut overhead = Samples::default();
     for _ in 0..options.tree_rounds {
         say(&format!("{name}: a first run, and a second"));
         let home = new_home()?;
@@ -76,6 +77,8 @@ pub async fn measure(host: &Agent, project: &Project, options: &Options, report:
         let steps = project.steps(check);
         let warm = host.run_at(&venue, &steps.each_ref().map(String::as_str), options.delay()).await?;
         clean_room.push(warm.clean_room_ms()?);
+        // Within one round, since the machine's speed drifts by more than the target between rounds.
+        overhead.push(warm.clean_room_ms()? - warm.turn_ms[0] - warm.turn_ms[1]);
         first.push(cold);
         second.push(warm);
     }
@@ -86,11 +89,11 @@ pub async fn measure(host: &Agent, project: &Project, options: &Options, report:
     let warm = add(START, "second run", &samples(&second, |run| [run.start_ms]));
     let by_hand =
         add("two checks", "warm checkout", &samples(&second, |run| [run.turn_ms[0] + run.turn_ms[1]])).summary.p50;
-    let by_host = add("two checks", "clean room", &clean_room).summary.p50;
+    add("two checks", "clean room", &clean_room);
     report.compare(&warm, &cold, MOST_SECOND_OVER_FIRST);
     report.limit(
         format!("{name}: the clean room's overhead"),
-        (by_host - by_hand).max(0.0),
+        overhead.summary().p50.max(0.0),
         "ms",
         MOST_OVERHEAD_MS.max(by_hand * MOST_OVERHEAD_SHARE),
     );

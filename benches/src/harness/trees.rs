@@ -62,6 +62,7 @@ async fn on_tree<'a>(
             status.push(tree.time_git(&["status", "--porcelain"]).await?);
         }
         let target = home.path().join("worktree").display().to_string();
+        rustix::fs::sync();
         worktree.push(tree.time_git(&["worktree", "add", "--quiet", "--detach", &target]).await?);
         tree.time_git(&["worktree", "remove", "--force", &target]).await?;
     }
