@@ -35,10 +35,7 @@ const BATCH_OBJECTS: usize = 64;
 /// Registers the credentials in `variables` and in the files `copies`, except those that `base` already holds.
 pub async fn register_lent(repo: &Repo, base: &CommitId, variables: &[(String, String)], copies: &[PathBuf]) {
     let mut found: Vec<Lent> = variables.iter().flat_map(|(name, value)| lent::in_variable(name, value)).collect();
-    for file in copies.iter().flat_map(|copy| settings_files(&repo.root, copy)) {
-        let text = crate::text::decode(&std::fs::read(repo.root.join(&file)).unwrap_or_default());
-        found.extend(lent::in_file(&file.to_string_lossy(), &text));
-    }
+    found.extend(copied_settings(&repo.root, copies).flat_map(|(file, text)| lent::in_file(&file, &text)));
     if found.is_empty() {
         return;
     }
@@ -57,6 +54,14 @@ pub async fn register_lent(repo: &Repo, base: &CommitId, variables: &[(String, S
     // git fails where nothing matches. If it fails for another reason, every value counts, which is the safe side.
     let in_base = search.input(patterns.join("\n")).text().await.unwrap_or_default();
     found.into_iter().filter(|lent| !in_base.contains(&lent.value)).for_each(Lent::register);
+}
+
+/// The name and the text of each file in `copies` that may hold credentials.
+pub fn copied_settings(checkout: &Path, copies: &[PathBuf]) -> impl Iterator<Item = (String, String)> {
+    copies.iter().flat_map(|copy| settings_files(checkout, copy)).map(|file| {
+        let text = crate::text::decode(&std::fs::read(checkout.join(&file)).unwrap_or_default());
+        (file.to_string_lossy().into_owned(), text)
+    })
 }
 
 fn settings_files(checkout: &Path, copy: &Path) -> Vec<PathBuf> {

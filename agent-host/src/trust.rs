@@ -10,6 +10,10 @@ use crate::text::{digest, read_file};
 
 /// The version of the record's format, and of what its digest covers.
 const VERSION: &str = "1";
+const SCRIPT_KINDS: [&str; 16] =
+    ["sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "jq", "awk", "jar", "go"];
+/// The ways in which a command names the project's folder.
+const PROJECT_NAMES: [&str; 4] = ["${CLAUDE_PROJECT_DIR}", "$CLAUDE_PROJECT_DIR", "${PWD}", "$PWD"];
 
 pub struct Record {
     file: PathBuf,
@@ -40,5 +44,47 @@ impl Record {
 
     pub fn revoke(&self) -> Result<()> {
         if self.was_granted() { Ok(std::fs::remove_file(&self.file)?) } else { Ok(()) }
+    }
+}
+
+/// The project's files that `command` names: as a whole, as a word, or inside a quoted script or an option.
+pub fn named_files(project: &Path, command: &str) -> Vec<PathBuf> {
+    let command = PROJECT_NAMES.iter().fold(command.to_owned(), |command, name| command.replace(name, "."));
+    let words = shlex::split(&command).unwrap_or_default();
+    let is_break = |c: char| c.is_whitespace() || ";|&()<>=`'\"".contains(c);
+    let names = words.iter().chain([&command]).flat_map(|word| [word.as_str()].into_iter().chain(word.split(is_break)));
+    let mut files = Vec::new();
+    for file in names.map(|name| project.join(name)) {
+        if file.starts_with(project) && file.is_file() && !files.contains(&file) {
+            files.push(file);
+        }
+    }
+    files
+}
+
+/// Other files, such as a log that a command writes, may change without new consent.
+pub fn is_script(file: &Path) -> bool {
+    which::which(file).is_ok() || file.extension().is_none_or(|kind| SCRIPT_KINDS.iter().any(|known| kind == *known))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_is_found_however_a_command_names_it() {
+        let project = tempfile::tempdir().unwrap();
+        let script = project.path().join("guard.sh");
+        std::fs::write(&script, "").unwrap();
+        for command in [
+            "guard.sh",
+            "bash -c \"./guard.sh --strict\"",
+            "cat|./guard.sh;",
+            "${PWD}/guard.sh",
+            "sh \"$CLAUDE_PROJECT_DIR\"/guard.sh",
+            "--script=guard.sh",
+        ] {
+            assert_eq!(named_files(project.path(), command), std::slice::from_ref(&script), "{command}");
+        }
     }
 }

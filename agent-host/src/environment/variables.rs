@@ -28,9 +28,7 @@ pub fn take_variables(settings: &mut Settings) -> Result<Vec<(String, String)>> 
         stored.insert(0, entry.clone());
         variables.push((name.to_owned(), value));
     }
-    for lent in variables.iter().flat_map(|(name, value)| lent::in_variable(name, value)) {
-        secrets::hide(&lent.value);
-    }
+    variables.iter().for_each(|(name, value)| lent::hide_variable(name, value));
     for entry in &mut stored {
         if let Some((name, value)) = entry.split_once('=')
             && (lent::is_credential(name, value) || secrets::redact(value) != value)

@@ -22,8 +22,6 @@ use crate::stop::Ending;
 
 /// Claude Code's limit on each string that a hook returns.
 const MAX_TEXT_BYTES: usize = 10_000;
-const SCRIPT_KINDS: [&str; 14] =
-    ["sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "jq", "awk"];
 const PROJECT_VARIABLE: &str = "CLAUDE_PROJECT_DIR";
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -80,21 +78,6 @@ impl Script {
             .join(" ")
     }
 
-    /// The project's scripts that the command names. Other files, such as a log that it writes, may change freely.
-    pub fn named_files(&self) -> Vec<PathBuf> {
-        let line = self
-            .command_line()
-            .replace(&format!("${{{PROJECT_VARIABLE}}}"), ".")
-            .replace(&format!("${PROJECT_VARIABLE}"), ".");
-        let words = shlex::split(&line).unwrap_or_default();
-        let paths = words.iter().map(|word| self.project.join(word.trim_end_matches(';')));
-        let is_script = |path: &PathBuf| {
-            which::which(path).is_ok()
-                || path.extension().is_none_or(|kind| SCRIPT_KINDS.iter().any(|known| kind == *known))
-        };
-        paths.filter(|path| path.starts_with(&self.project) && path.is_file()).filter(is_script).collect()
-    }
-
     fn applies(&self, trigger: &Trigger, input: &Value) -> bool {
         let Some(field) = claude::matched_field(self.event) else { return true };
         let names: Vec<&str> = input[field].as_str().into_iter().chain(trigger.action().map(Action::name)).collect();
@@ -148,6 +131,11 @@ impl Script {
             (None, 0 | 2) => Answer::default(),
             (None, code) => bail!("exited with {code}: {}", clip(stderr, 1000)),
         };
+        let has_decided = answer.decision.is_some() || answer.hook_specific_output.permission_decision.is_some();
+        // A guard that fails may print its error as JSON, and that is no consent.
+        if self.event == "PreToolUse" && !matches!(exit.code, 0 | 2) && !has_decided && answer.go_on != Some(false) {
+            bail!("exited with {}: {}", exit.code, clip(format!("{stdout} {stderr}").trim(), 1000));
+        }
         answer.system_message.inspect(|message| site.journal.note(&clip(message, MAX_TEXT_BYTES)));
         if answer.go_on == Some(false) && !matches!(self.event, "PreCompact" | "Notification" | "SessionEnd") {
             let reason = clip(&answer.stop_reason.unwrap_or_default(), MAX_TEXT_BYTES);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::config::Loaded;
 use crate::text::{digest, read_file};
-use crate::trust::Record;
+use crate::trust::{Record, is_script, named_files};
 
 const SETTINGS_FILES: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 
@@ -26,7 +26,7 @@ impl Offer {
         // A script that a command names is as much the hook as the command is.
         for script in &hooks.scripts {
             content += &format!("{} {}\0", script.event, script.command_line());
-            for file in script.named_files() {
+            for file in named_files(project, &script.command_line()).into_iter().filter(|file| is_script(file)) {
                 content +=
                     &digest(std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?, 64);
             }

@@ -101,6 +101,11 @@ pub fn in_variable(name: &str, value: &str) -> Vec<Lent> {
     long_enough(values.into_iter().map(|value| Lent { source: name.into(), value }))
 }
 
+/// From now on the credential in this variable is redacted, if it holds one.
+pub fn hide_variable(name: &str, value: &str) {
+    in_variable(name, value).iter().for_each(|lent| super::hide(&lent.value));
+}
+
 /// The credentials in a file of settings or keys.
 pub fn in_file(file: &str, text: &str) -> Vec<Lent> {
     let mut found = Vec::new();
@@ -121,6 +126,13 @@ pub fn in_file(file: &str, text: &str) -> Vec<Lent> {
                 add(format!("{} in {file}", &pair[1]), &password);
             }
         }
+    }
+    if file.ends_with("netrc") {
+        let words: Vec<&str> = text.split_whitespace().collect();
+        words
+            .windows(2)
+            .filter(|pair| pair[0] == "password")
+            .for_each(|pair| add(file.into(), pair[1].trim_matches('"')));
     }
     let only_word = Some(text.trim()).filter(|word| !word.contains(char::is_whitespace));
     for word in text.split_whitespace().filter(|word| is_known_token(word) || password_in(word).is_some()) {
@@ -168,6 +180,7 @@ mod tests {
             assert!(values(in_file("file", text)).contains(&"s3cret-value".into()), "{text}");
         }
         assert_eq!(values(in_file("config/master.key", "s3cret-value\n")), ["s3cret-value"]);
+        assert_eq!(values(in_file(".netrc", "machine h login someone-long\n password s3cret-value")), ["s3cret-value"]);
         let line = "A".repeat(64);
         let account = format!(r#"{{ "k": "-----BEGIN PRIVATE KEY-----\n{line}\n-----END PRIVATE KEY-----\n" }}"#);
         assert_eq!(values(in_file("file", &account)), [line]);

@@ -2,6 +2,7 @@
 
 pub mod lent;
 
+use std::collections::BTreeSet;
 use std::sync::{LazyLock, PoisonError, RwLock};
 
 use serde_json::Value;
@@ -29,17 +30,22 @@ const HEADER_VARIABLES: [&str; 2] = ["OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTE
 
 /// Every secret that this process has seen, longest first.
 static KNOWN: LazyLock<RwLock<Vec<String>>> = LazyLock::new(RwLock::default);
+/// Those of them that the host itself logs in with.
+static OWN: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
 
 #[derive(Clone)]
 pub struct Secret(String);
 
 impl Secret {
-    /// From now on [`redact`] hides `value`.
+    /// From now on [`redact`] hides `value`, and no sandbox is lent it.
     pub fn new(value: impl Into<String>) -> Self {
         let value: String = value.into();
         // A private key may be quoted a line at a time.
         let lines = value.lines().map(str::trim);
-        lines.filter(|line| line.len() >= MIN_SECRET_BYTES && !line.starts_with("-----")).for_each(hide);
+        for line in lines.filter(|line| line.len() >= MIN_SECRET_BYTES && !line.starts_with("-----")) {
+            hide(line);
+            OWN.write().unwrap_or_else(PoisonError::into_inner).insert(line.into());
+        }
         Self(value)
     }
 
@@ -118,13 +124,25 @@ pub fn withhold(command: &mut tokio::process::Command) -> &mut tokio::process::C
     command
 }
 
-/// Whether the sandbox may be lent this variable. Of the host's credentials, only a vendor's key that the run does not
-/// use may be. `model_key` names the variable that it does use.
+/// Whether the sandbox may be lent this variable. `model_key` names the variable of the key that the run uses.
 pub fn may_lend(name: &str, value: &str, model_key: &str) -> bool {
-    let own_names = [&VARIABLES[..], &HEADER_VARIABLES, &[model_key]].concat();
-    let holds_it = |name: &str| variable(name).is_some_and(|key| key == value.trim());
-    let is_spare_key = vendor_keys().any(holds_it) && !own_names.iter().copied().any(holds_it);
-    !own_names.contains(&name) && (is_spare_key || redact(value) == value)
+    !names_in_use(model_key).any(|own| own == name) && may_lend_text(value, model_key)
+}
+
+/// Of the host's credentials, `text` may hold only a vendor's key that the run does not use.
+pub fn may_lend_text(text: &str, model_key: &str) -> bool {
+    let is_spare_key = |secret: &str| {
+        let holds_it = |name: &str| variable(name).is_some_and(|key| key == secret);
+        vendor_keys().any(holds_it) && !names_in_use(model_key).any(holds_it)
+    };
+    OWN.read()
+        .unwrap_or_else(PoisonError::into_inner)
+        .iter()
+        .all(|secret| !text.contains(secret) || is_spare_key(secret))
+}
+
+fn names_in_use(model_key: &str) -> impl Iterator<Item = &str> {
+    VARIABLES.into_iter().chain(HEADER_VARIABLES).chain([model_key])
 }
 
 pub fn redact(text: &str) -> String {

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
 use serde::Deserialize;
 
-use crate::secrets::{self, Secret, lent};
+use crate::secrets::{self, lent};
 use crate::text::{digest, read_file};
-use crate::trust::Record;
+use crate::trust::{self, Record};
 
 const PROJECT_FILE: &str = ".mcp.json";
+const SETTINGS_KINDS: [&str; 4] = ["json", "toml", "yaml", "yml"];
 static REFERENCE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}").ok());
 
 #[derive(Deserialize)]
@@ -61,10 +62,12 @@ impl Offer {
         let text = if file.is_file() { read_file(&file)? } else { String::new() };
         let entries = if text.trim().is_empty() { BTreeMap::new() } else { parse(&file, &text)? };
         // A script that a command names is as much the server as the command is.
-        let named =
-            entries.values().flat_map(|entry| entry.command.iter().chain(&entry.args)).map(|word| project.join(word));
+        let words = entries.values().flat_map(|entry| entry.command.iter().chain(&entry.args));
+        let named = words.flat_map(|word| trust::named_files(project, word));
+        let is_settings =
+            |path: &Path| path.extension().is_some_and(|kind| SETTINGS_KINDS.iter().any(|known| kind == *known));
         let scripts = named
-            .filter(|path| path.starts_with(project) && path.is_file())
+            .filter(|path| trust::is_script(path) || is_settings(path))
             .filter_map(|path| std::fs::read(path).ok());
         let content = scripts.fold(text, |content, script| content + &digest(script, 64));
         Ok(Self { entries, record: record(project, &content)? })
@@ -133,10 +136,11 @@ impl Address {
     pub fn hide_credentials(&self) {
         let (Self::Program { env: pairs, .. } | Self::Http { headers: pairs, .. }) = self;
         for (name, value) in pairs {
-            let token = value.rsplit(' ').next().unwrap_or(value);
-            if name.eq_ignore_ascii_case("authorization") || lent::is_credential(&name.replace('-', "_"), token) {
-                Secret::new(token);
-            }
+            let name = if name.eq_ignore_ascii_case("authorization") { "TOKEN" } else { name };
+            lent::hide_variable(name, value.rsplit(' ').next().unwrap_or(value));
+        }
+        if let Self::Http { url, .. } = self {
+            url.query_pairs().for_each(|(name, value)| lent::hide_variable(&name, &value));
         }
     }
 }
@@ -153,9 +157,26 @@ fn fill(text: &str) -> Result<String> {
             !secrets::is_hosts_own(name, &value),
             "{name} is a credential of the host's, which no server gets. Give it one of its own"
         );
+        lent::hide_variable(name, &value);
         filled += &text[copied..found.get_match().start()];
         filled += &value;
         copied = found.get_match().end();
     }
     Ok(filled + &text[copied..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_in_an_address_or_an_argument_is_redacted() {
+        for entry in [
+            r#"{ "url": "https://host.invalid/mcp?api_key=in-the-query-1" }"#,
+            r#"{ "command": "server", "args": ["--key=${UNSET_DOCS_TOKEN:-in-an-argument-2}"] }"#,
+        ] {
+            serde_json::from_str::<Entry>(entry).unwrap().address().unwrap().hide_credentials();
+        }
+        assert_eq!(secrets::redact("in-the-query-1 in-an-argument-2"), "[redacted] [redacted]");
+    }
 }

@@ -101,3 +101,11 @@ fn a_batch_spreads_over_a_clouds_machines() {
     start(&world, &Endpoint::answering(obedient), &backend.with(&["--budget", "9"])).wait().exits(0);
     assert_eq!((backend.cloud.as_ref().unwrap().sandboxes().len(), backend.live_sandboxes(&world)), (2, 0));
 }
+
+#[test]
+fn every_task_is_lent_a_secret() {
+    let mut world = World::new();
+    world.set("DB_PASSWORD", "hunter2-9f3a61");
+    world.write("../tasks", "Run touch a.\nRun touch b.\n");
+    start(&world, &Endpoint::answering(obedient), &["--budget", "9", "--env", "DB_PASSWORD"]).wait().exits(0);
+}

@@ -77,6 +77,7 @@ fn a_pre_tool_hook_blocks_unless_it_consents() {
         (deny("deny"), "not today"),
         (deny("ask"), "not today"),
         ("exit 1".into(), "hook `exit 1`: it exited with 1"),
+        (format!("{}; exit 1", printing(json!({ "error": "policy is down" }))), "it exited with 1"),
         ("kill -9 $$".into(), "was ended by"),
         ("./missing.sh".into(), "exited with 127"),
         (format!("sleep {sleeper} | cat"), "timed out"),

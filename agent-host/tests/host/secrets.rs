@@ -129,3 +129,10 @@ fn a_stored_path_is_never_redacted() {
     world.resume(&model, &["--max-turns=9"]).ends("done");
     assert_has(&model.told(1), "mounted");
 }
+
+#[test]
+fn a_copied_file_may_not_hold_the_hosts_own_credential() {
+    let mut world = with_remote();
+    world.set("GH_TOKEN", SECRET);
+    world.run(&working(&[]), &BY_COPY).refuses(&["the host's own credentials", ".env"]);
+}

@@ -19,6 +19,8 @@ pub const LINKS: &str = "/agent/bin";
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Stores in which a program's libraries lie beside its own folder.
 const STORES: [&str; 2] = ["/nix/store", "/home/linuxbrew/.linuxbrew"];
+/// A folder with none of these is no toolchain's, but one where the user keeps a program among other things.
+const INSTALLATION_SIGNS: [&str; 7] = ["lib", "lib64", "libexec", "share", "sdk", "versions", "package.json"];
 const VERSION_VARIABLES: [&str; 5] = ["RUSTUP_TOOLCHAIN", "PYENV_VERSION", "RBENV_VERSION", "JAVA_HOME", "TZ"];
 
 #[derive(Clone, Default)]
@@ -230,10 +232,10 @@ fn installation(program: &Path, home: &Path, checkout: &Path) -> PathBuf {
     }
     let folder = program.parent().unwrap_or(program);
     let prefix = folder.parent().filter(|_| folder.ends_with("bin") || folder.ends_with("shims")).unwrap_or(folder);
-    // Cargo keeps registry tokens beside its `bin`.
-    let is_cargo_home = folder.join("rustup").exists();
-    let candidates = [Some(prefix).filter(|_| !is_cargo_home), Some(folder).filter(|_| is_cargo_home)];
-    candidates.into_iter().flatten().find(|path| !is_personal(path, home, checkout)).unwrap_or(program).to_owned()
+    let is_installation = INSTALLATION_SIGNS.iter().any(|sign| prefix.join(sign).exists());
+    // Cargo keeps registry tokens beside its `bin`, which holds the rest of rustup's programs.
+    let needed = if folder.join("rustup").exists() { Some(folder) } else { is_installation.then_some(prefix) };
+    needed.filter(|path| !is_personal(path, home, checkout)).unwrap_or(program).to_owned()
 }
 
 #[cfg(test)]
@@ -241,12 +243,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_toolchain_never_brings_the_home_or_the_checkout_with_it() {
-        let shown = |program: &str| installation(Path::new(program), Path::new("/home/u"), Path::new("/srv/code/app"));
-        assert_eq!(shown("/home/u/.nvm/versions/node/v22/bin/node"), Path::new("/home/u/.nvm/versions/node/v22"));
-        assert_eq!(shown("/home/u/.pyenv/shims/python3"), Path::new("/home/u/.pyenv"));
-        for alone in ["/home/u/bin/uv", "/home/u/.local/bin/uv", "/srv/code/bin/go"] {
-            assert_eq!(shown(alone), Path::new(alone));
+    fn a_toolchain_never_brings_the_users_own_files_with_it() {
+        let top = tempfile::tempdir().unwrap();
+        let top = top.path();
+        for folder in ["u/.nvm/v22/lib", "u/.pyenv/versions", "u/.local/lib", "u/lib", "code/lib"] {
+            std::fs::create_dir_all(top.join(folder)).unwrap();
+        }
+        let shown = |program: &str| installation(&top.join(program), &top.join("u"), &top.join("code/app"));
+        assert_eq!(shown("u/.nvm/v22/bin/node"), top.join("u/.nvm/v22"));
+        assert_eq!(shown("u/.pyenv/shims/python3"), top.join("u/.pyenv"));
+        for alone in
+            ["u/bin/uv", "u/.local/bin/uv", "code/bin/go", "u/.cargo/bin/just", "u/dotfiles/bin/git", "u/Downloads/uv"]
+        {
+            assert_eq!(shown(alone), top.join(alone));
         }
     }
 }
