@@ -1,5 +1,6 @@
 //! The settings of a run, after flags, variables and files have been merged. They hold no credential.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -26,6 +27,9 @@ pub struct Settings {
     /// `None` leaves it to the model.
     pub effort: Option<Effort>,
     pub price: Option<ListPrice>,
+    /// Each `--price` that the run has had at this endpoint, by its model, to which the run may return.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub given_prices: BTreeMap<String, ListPrice>,
     pub sandbox: SandboxKind,
     pub image: Option<String>,
     pub workdir: Option<String>,

@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::event::{Blocked, Check, Delivery, Event, Evidence, Kind, Leak, Purpose, RunResult, Speaker, Start};
-use crate::{Attempt, CommitId, Feedback, NextAttempt, OpenPull, Round, SetAside, Todo, Tokens, Usd};
+use crate::event::{
+    Blocked, Check, Delivery, Event, Evidence, Kind, Leak, Outcome, Purpose, RunResult, Speaker, Start, Verified,
+};
+use crate::{Attempt, CommitId, Feedback, NextAttempt, OpenPull, Round, SetAside, Settings, Todo, Tokens, Usd};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -30,6 +32,8 @@ pub struct RunState {
     /// The model's last words.
     pub summary: String,
     pub asks_to_finish: bool,
+    /// Whether that wish has been granted: the work got past the review and the check, and ended as done.
+    pub is_done: bool,
     pub checkpoint: Option<CommitId>,
     pub left_out: Vec<String>,
     pub blocked: Vec<Blocked>,
@@ -50,6 +54,8 @@ pub struct RunState {
     pub withheld: Vec<String>,
     pub refused_hosts: Vec<String>,
     pub delivery: Option<Delivery>,
+    /// Whether the work builds on commits that the user added to the run's branch.
+    pub has_users_commits: bool,
     pub pr_url: Option<String>,
     /// The commit that the remote's branch was last known to be at.
     pub pushed: Option<CommitId>,
@@ -66,6 +72,8 @@ pub struct Mark {
     plan: Vec<Todo>,
     summary: String,
     asks_to_finish: bool,
+    #[serde(default)]
+    is_done: bool,
 }
 
 impl RunState {
@@ -82,16 +90,12 @@ impl RunState {
                 self.start = *start.clone();
                 self.started = event.time;
             }
-            Kind::RunResumed { settings } => {
-                self.check.take_if(|check| Some(&check.command) != settings.verify.as_ref());
-                self.start.settings = *settings.clone();
-                self.result = None;
-                self.refused_hosts.clear();
-                self.is_waiting = false;
-                self.reserved_usd = Usd::ZERO;
-            }
+            Kind::RunResumed { settings } => self.resume(settings),
             Kind::SettingsChanged { settings } => self.start.settings = *settings.clone(),
-            Kind::Waiting(_) => self.is_waiting = true,
+            Kind::Waiting(wait) => {
+                self.is_waiting = true;
+                self.is_done = wait.outcome == Outcome::Done;
+            }
             Kind::Continued => self.is_waiting = false,
             Kind::Undone => self.undo(),
             // A session may open before there is a task.
@@ -99,25 +103,13 @@ impl RunState {
                 self.start.task.clone_from(text)
             }
             Kind::MessageReceived { text } => self.inbox.push(text.clone()),
-            Kind::MessageRejected { .. } => self.drop_oldest_waiting(),
+            Kind::MessageRejected { .. } => self.reject_oldest_message(),
             Kind::Message { from, text } => {
                 if *from == Speaker::User {
-                    let Self { checkpoint, plan, summary, asks_to_finish, .. } = self;
-                    let mark = Mark {
-                        checkpoint: checkpoint.clone(),
-                        plan: plan.clone(),
-                        summary: summary.clone(),
-                        asks_to_finish: *asks_to_finish,
-                    };
-                    self.marks.push(mark);
-                    // The first message is the task, which never waits in the inbox.
-                    if !self.user_messages.is_empty() {
-                        self.drop_oldest_waiting();
-                    }
-                    self.user_messages.push(text.clone());
-                    self.revisions = 0;
+                    self.hear_user(text);
                 }
                 self.asks_to_finish = false;
+                self.is_done = false;
             }
             Kind::ModelRequested { reserved_usd, .. } => {
                 self.reserved_usd = *reserved_usd;
@@ -159,16 +151,71 @@ impl RunState {
                 self.refused_hosts.push(host.clone())
             }
             Kind::Withheld { files } => self.withheld.clone_from(files),
-            Kind::Delivered(delivery) => self.delivery = Some(delivery.clone()),
+            Kind::Delivered(delivery) => {
+                // A commit that came from no checkpoint is the user's.
+                self.has_users_commits |= delivery.source.is_none() && self.delivery.is_some();
+                self.delivery = Some(delivery.clone());
+            }
             Kind::Published { pr_url } => {
                 self.pr_url = pr_url.clone().or(self.pr_url.take());
                 self.pushed = self.delivery.as_ref().map(|delivery| delivery.commit.clone());
             }
             Kind::FeedbackReceived(feedback) => self.receive(feedback),
             Kind::FeedbackAnswered => self.round = Round::default(),
-            Kind::RunFinished(result) => self.result = Some(*result.clone()),
+            Kind::RunFinished(result) => {
+                self.is_done = matches!(result.outcome, Outcome::Done | Outcome::PublishFailed);
+                self.result = Some(*result.clone());
+            }
             _ => {}
         }
+    }
+
+    fn resume(&mut self, settings: &Settings) {
+        let is_outdated = |check: &mut Check| Some(&check.command) != settings.verify.as_ref();
+        self.check.take_if(is_outdated);
+        for other in &mut self.set_aside {
+            if other.check.take_if(is_outdated).is_some() {
+                other.attempt.verified = Verified::Unchecked;
+                other.attempt.proof = None;
+            }
+        }
+        self.start.settings = settings.clone();
+        self.result = None;
+        self.refused_hosts.clear();
+        self.is_waiting = false;
+        self.reserved_usd = Usd::ZERO;
+    }
+
+    fn hear_user(&mut self, text: &str) {
+        self.marks.push(Mark {
+            checkpoint: self.checkpoint.clone(),
+            plan: self.plan.clone(),
+            summary: self.summary.clone(),
+            asks_to_finish: self.asks_to_finish,
+            is_done: self.is_done,
+        });
+        // The first message is the task, which never waits in the inbox.
+        if !self.user_messages.is_empty() {
+            self.take_oldest_waiting();
+        }
+        self.user_messages.push(text.into());
+        self.revisions = 0;
+    }
+
+    fn reject_oldest_message(&mut self) {
+        let oldest_waiting = self.take_oldest_waiting();
+        if self.has_unsent_task() {
+            self.start.task = oldest_waiting.unwrap_or_default();
+        }
+    }
+
+    pub fn has_unsent_task(&self) -> bool {
+        self.user_messages.is_empty() && !self.start.task.is_empty()
+    }
+
+    /// How many things the user has said that the model has not been given, the task included.
+    pub fn unsent_messages(&self) -> usize {
+        self.inbox.len() + usize::from(self.has_unsent_task())
     }
 
     fn switch_attempt(&mut self, from: &Attempt, is_unfinished: bool, to: &NextAttempt) {
@@ -230,6 +277,7 @@ impl RunState {
         self.plan = mark.plan;
         self.summary = mark.summary;
         self.asks_to_finish = mark.asks_to_finish;
+        self.is_done = mark.is_done;
         self.left_out.clear();
         self.open_review = None;
         self.user_messages.pop();
@@ -268,10 +316,8 @@ impl RunState {
         self.set_aside.iter().fold(self.cost_usd, |left, other| left - other.attempt.cost_usd)
     }
 
-    fn drop_oldest_waiting(&mut self) {
-        if !self.inbox.is_empty() {
-            self.inbox.remove(0);
-        }
+    fn take_oldest_waiting(&mut self) -> Option<String> {
+        (!self.inbox.is_empty()).then(|| self.inbox.remove(0))
     }
 
     fn settle(&mut self, tokens: Tokens, cost: Usd) {

@@ -44,9 +44,8 @@ impl Engineer {
         let source =
             if is_new || (!has_acted && self.journal.state().attempt_number() > 1) { "startup" } else { "resume" };
         let notes = self.hooks.fire(Trigger::SessionStart { source }).await?.context;
-        let task = self.journal.state().start.task.clone();
-        if is_new && let Some(rejection) = self.submit(task).await? {
-            return Err(Ending::new(Outcome::Error, rejection));
+        if is_new {
+            self.submit_task().await?;
         }
         // A resume whose message is rejected has nothing to do. A new run still has its task.
         if let Some(rejection) = self.read_inbox().await?.filter(|_| !is_new) {
@@ -57,6 +56,20 @@ impl Engineer {
             self.journal.tell_model(notes.join("\n"));
         }
         Ok(())
+    }
+
+    /// In a session, the user's next message takes the place of a task that a hook rejects.
+    async fn submit_task(&self) -> Flow {
+        loop {
+            let task = self.journal.state().start.task.clone();
+            let Some(reason) = self.submit(task).await? else { return Ok(()) };
+            if self.is_interactive {
+                self.journal.emit(Kind::MessageRejected { reason: reason.clone() });
+            }
+            if !self.is_interactive || !self.journal.state().has_unsent_task() {
+                return Err(Ending::new(Outcome::Error, reason));
+            }
+        }
     }
 
     /// Gives the model the messages that wait. Returns the reason if a hook rejected one.

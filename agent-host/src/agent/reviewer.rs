@@ -78,7 +78,7 @@ fn verdict(text: &str) -> Option<Review> {
         line.split(|c: char| !c.is_alphabetic()).find(|word| !word.is_empty() && !word.eq_ignore_ascii_case("verdict"))
     });
     let openings: Vec<String> = openings.map(str::to_uppercase).collect();
-    let has = |word: &str| openings.iter().any(|opening| opening.starts_with(word));
-    (has("REVISE") || has("APPROVE"))
-        .then(|| Review { approved: !has("REVISE"), comments: shared_schema::clip(text.trim(), 10_000) })
+    let asks_for_changes = openings.iter().any(|opening| opening == "REVISE");
+    (asks_for_changes || openings.iter().any(|opening| opening.starts_with("APPROVE")))
+        .then(|| Review { approved: !asks_for_changes, comments: shared_schema::clip(text.trim(), 10_000) })
 }

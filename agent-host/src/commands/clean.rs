@@ -31,7 +31,8 @@ pub async fn clean(repo: &str, all: bool) -> Result<()> {
             resumable += 1;
             continue;
         }
-        if state.result.is_none() && state.checkpoint.is_some() && !state.start.settings.in_place {
+        let has_work = state.checkpoint.is_some() || !state.set_aside.is_empty();
+        if state.result.is_none() && has_work && !state.start.settings.in_place {
             crate::session::later::deliver_killed(&place.repo()?, run.clone(), lock.try_clone()?)
                 .await
                 .with_context(|| format!("cannot put the work of run {} on a branch", run.id))?;

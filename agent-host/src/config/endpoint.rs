@@ -57,6 +57,7 @@ impl Flags {
                 settings.fallback_model = None;
             }
             settings.price = None;
+            settings.given_prices.clear();
             settings.compact_model = None;
             settings.provider_url = None;
             settings.provider = None;

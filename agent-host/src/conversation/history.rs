@@ -61,7 +61,11 @@ impl History {
         let messages = &mut self.conversation.messages;
         match event {
             Kind::RunStarted(start) => self.listener = Listener::of(&start.settings),
-            Kind::RunResumed { settings } | Kind::SettingsChanged { settings } => self.resume(settings),
+            Kind::RunResumed { settings } => {
+                self.interrupt_open_turn();
+                self.follow(settings);
+            }
+            Kind::SettingsChanged { settings } => self.follow(settings),
             Kind::SystemPrompt { text } if *text != self.conversation.system => {
                 self.conversation.system.clone_from(text);
                 self.forget(Forget::Signed);
@@ -134,8 +138,7 @@ impl History {
         self.forget(Forget::All);
     }
 
-    fn resume(&mut self, settings: &Settings) {
-        self.interrupt_open_turn();
+    fn follow(&mut self, settings: &Settings) {
         let listener = Listener::of(settings);
         if self.listener != listener {
             self.listener = listener;
@@ -206,6 +209,13 @@ mod tests {
 
     fn is_signed(history: &History) -> bool {
         history.conversation.messages.iter().flat_map(|message| &message.blocks).any(|block| block.opaque().is_some())
+    }
+
+    #[test]
+    fn a_setting_that_changes_during_a_call_leaves_it_one_result() {
+        let mut events = turn("a");
+        events.insert(2, json!({ "type": "settings_changed", "settings": { "model": "m" } }));
+        assert_eq!(after(&events).conversation.messages, after(&turn("a")).conversation.messages);
     }
 
     #[test]

@@ -55,13 +55,17 @@ impl Models {
     /// Looks each model up, and writes the main one's name and the provider's address into `settings`.
     pub async fn connect(settings: &mut Settings) -> Result<Self> {
         let endpoint = Rc::new(Endpoint::new(settings, crate::secrets::variable)?);
-        let catalog = Catalog::new(endpoint.list_models().await?, &endpoint.url, settings);
+        let mut catalog = Catalog::new(endpoint.list_models().await?, &endpoint.url, settings);
 
         let slug = match &settings.model {
             Some(slug) => slug.clone(),
             None => catalog.default_model()?.into(),
         };
-        let main = catalog.describe(&slug, settings.price)?;
+        if let Some(price) = settings.price {
+            catalog.set_price(&slug, price);
+            settings.given_prices.insert(slug.clone(), price);
+        }
+        let main = catalog.describe(&slug, None)?;
         settings.model = Some(slug);
         let compact = compact_model(&catalog, settings, &main)?;
         let fallback = fallback_model(&catalog, settings, &main)?;

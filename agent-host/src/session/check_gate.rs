@@ -65,7 +65,7 @@ impl<'a> CheckGate<'a> {
         // The run ends here, but the model should read why first thing after a resume.
         self.session.journal.tell_model(complaint(check));
         let base = if check.fails_on_base == Some(true) { ", as it does on the base commit" } else { "" };
-        Err(Ending::new(Outcome::Failed, format!("the check `{}` fails{base}", check.command)))
+        Err(Ending::new(Outcome::Failed, failure_of(&check.command) + base))
     }
 
     async fn after_pass(&mut self, settings: &Settings, command: &str) -> Flow<Option<String>> {
@@ -111,6 +111,11 @@ pub async fn check_unfinished_work(session: &Session) {
     {
         journal.warn(&format!("The work so far was not checked: {}", ending.reason));
     }
+}
+
+/// How the reason begins for which a failed check ends a run.
+pub fn failure_of(command: &str) -> String {
+    format!("the check `{command}` fails")
 }
 
 /// What the model hears of a failed check.

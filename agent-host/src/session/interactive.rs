@@ -1,12 +1,12 @@
 //! A session: the run waits, with its sandbox warm, whenever the model has finished, and takes the user's commands.
 
 use anyhow::{Context, anyhow};
-use shared_schema::event::{Kind, Outcome, Verified, Wait};
+use shared_schema::event::{Kind, Outcome, Proof, Verified, Wait};
 use shared_schema::{Publish, Settings, clip};
 
 use super::finish::Finish;
 use super::operations::Command;
-use super::{Session, delivery, later, result};
+use super::{Session, check_gate, delivery, later, result};
 use crate::agent::Compactor;
 use crate::environment::Isolated;
 use crate::events::Emit;
@@ -30,20 +30,21 @@ enum Next {
 impl Session {
     pub(super) async fn converse(&self, waits_first: bool, finish: &Finish<'_>) -> Ending {
         let state = self.journal.state().clone();
-        let has_work = !state.inbox.is_empty() || (!state.start.task.is_empty() && !state.asks_to_finish);
+        let has_work = !state.inbox.is_empty() || (!state.start.task.is_empty() && !state.is_done);
         let mut ending = Ending::done();
         let mut next = match (has_work, waits_first) {
             (true, false) => Next::Work,
             (true, true) => Next::Reconsider(Ending::paused()),
             (false, _) => Next::Reconsider(Ending::done()),
         };
-        let mut held_back = if waits_first { state.inbox.len() } else { 0 };
+        let mut held_back = if waits_first { state.unsent_messages() } else { 0 };
         // Set-up runs while the user types.
         if let Err(failure) = self.taking_commands(self.open()).await {
             return self.journal.stop.check().err().unwrap_or(failure);
         }
         loop {
             match next {
+                Next::Quit if ending.outcome == Outcome::Cancelled => return self.choose_best(false, ending).await,
                 Next::Quit => return ending,
                 Next::Wait => {}
                 Next::Reconsider(new) => {
@@ -51,13 +52,16 @@ impl Session {
                     self.announce(&ending, finish).await;
                 }
                 Next::Work => {
-                    held_back = 0;
                     self.journal.emit(Kind::Continued);
                     self.journal.stop.begin_turn();
                     ending = self.taking_commands(self.timed_climb()).await;
                     if self.journal.stop.check().is_err() {
                         return ending;
                     }
+                    // To start again on the same messages would only fail the same way.
+                    let state = self.journal.state().clone();
+                    let has_not_begun = ending.outcome == Outcome::Error || state.has_unsent_task();
+                    held_back = if has_not_begun { state.unsent_messages() } else { 0 };
                     self.announce(&ending, finish).await;
                     let message = format!("Run {} waits for you: {}", self.journal.folder.id, ending.reason);
                     let _ = self.hooks.fire(Trigger::Notification { outcome: ending.outcome, message }).await;
@@ -76,7 +80,7 @@ impl Session {
         ));
     }
 
-    /// The first `held_back` messages of the inbox start no work by themselves.
+    /// The first `held_back` unsent messages start no work by themselves.
     async fn hear_user(&self, ending: &Ending, held_back: usize, finish: &Finish<'_>) -> Next {
         loop {
             // Between two stretches of work nothing is in flight, so a stop loses nothing.
@@ -89,14 +93,7 @@ impl Session {
                     Next::Reconsider(ending.clone())
                 });
             }
-            let has_news = {
-                let state = self.journal.state();
-                state.inbox.len() > held_back
-                    || (state.user_messages.is_empty()
-                        && !state.start.task.is_empty()
-                        && ending.outcome == Outcome::Done)
-            };
-            if has_news {
+            if self.journal.state().unsent_messages() > held_back {
                 return Next::Work;
             }
             self.journal.emit(Kind::Idle);
@@ -212,7 +209,7 @@ impl Session {
             one_line(said, 80)
         ));
         self.open().await?;
-        let is_finished = state.marks.len() == 1 || self.journal.state().asks_to_finish;
+        let is_finished = state.marks.len() == 1 || self.journal.state().is_done;
         Ok(Next::Reconsider(if is_finished { Ending::done() } else { Ending::paused() }))
     }
 
@@ -221,14 +218,18 @@ impl Session {
         let command = settings.verify.context("There is no check. Name one with --verify.")?;
         self.open().await?;
         let verified = self.checker.check(&command).await?.verified();
+        let mut proof = None;
         if verified == Verified::Passed && !settings.no_proof {
-            self.checker.examine(&command).await?;
+            proof = self.checker.examine(&command).await?.and_then(|evidence| evidence.proof);
         }
-        let has_failed = ending.outcome == Outcome::Done && verified == Verified::Failed && !settings.check_guessed;
-        Ok(Next::Reconsider(if has_failed {
-            Ending::new(Outcome::Failed, format!("the check `{command}` fails"))
-        } else {
-            ending.clone()
+        let lacks_proof = settings.require_proof && proof == Some(Proof::NotShown);
+        let failure = check_gate::failure_of(&command);
+        Ok(Next::Reconsider(match (ending.outcome, verified) {
+            (Outcome::Done, Verified::Failed) if !settings.check_guessed => Ending::new(Outcome::Failed, failure),
+            (Outcome::Failed, Verified::Passed) if ending.reason.starts_with(&failure) && !lacks_proof => {
+                Ending::done()
+            }
+            _ => ending.clone(),
         }))
     }
 

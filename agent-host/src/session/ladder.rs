@@ -1,10 +1,13 @@
 //! `--then`: after an attempt that fails, the next model starts from the base. If all fail, the best is delivered.
 
+use anyhow::{Context, Result};
 use shared_schema::event::{Kind, Outcome, Verified};
 use shared_schema::{Attempt, NextAttempt, RunState};
 
 use super::{Session, result};
 use crate::events::Emit;
+use crate::journal::Journal;
+use crate::repo::Repo;
 use crate::stop::{Ending, Flow};
 use crate::text::{head_and_tail, last_lines, listed, one_line};
 
@@ -21,17 +24,13 @@ impl Session {
             let has_failed = ending.outcome == Outcome::Failed
                 || ending.is_out_of_turns()
                 || (ending.outcome == Outcome::Done && attempt.verified == Verified::Failed);
-            // A fresh attempt starts from the base, and would drop what the pull request has.
-            let has_rungs = !state.start.settings.then.is_empty() && state.pull_request.is_none();
-            if !has_failed || !has_rungs || self.journal.stop.check().is_err() {
-                // Once the user has asked for more of a delivered attempt, the others are no longer answers to the task.
-                let is_settled = (ending.outcome == Outcome::Done && !has_failed)
-                    || (state.user_messages.len() > 1 && state.delivery.is_some());
-                return if is_settled {
-                    ending
-                } else {
-                    self.choose_best(attempt, has_failed, ending).await.unwrap_or_else(|failure| failure)
-                };
+            let is_stopped = self.journal.stop.check().is_err();
+            let is_paused = self.is_interactive && ending.outcome == Outcome::Cancelled && !is_stopped;
+            if (ending.outcome == Outcome::Done && !has_failed) || is_paused || is_built_upon(&state) {
+                return ending;
+            }
+            if !has_failed || state.start.settings.then.is_empty() || is_stopped {
+                return self.choose_best(has_failed, ending).await;
             }
             if let Err(failure) = self.start_next(attempt, &state).await {
                 return failure;
@@ -43,35 +42,72 @@ impl Session {
         let changed: Vec<String> = self.environment.changes().await.into_iter().map(|change| change.path).collect();
         let opening =
             format!("{}\n\n<host>\n{}\n</host>", state.user_messages.join("\n\n"), account(&failed, state, &changed));
-        self.switch(failed, false, NextAttempt::Fresh { opening }).await?;
-        let settings = self.journal.state().start.settings.clone();
-        self.model.switch_to(settings.model.as_deref().unwrap_or_default(), settings.price)?;
         self.set_task_done(false);
-        Ok(self.environment.discard().await?)
+        self.switch(failed, false, NextAttempt::Fresh { opening }).await
     }
 
-    async fn choose_best(&self, present: Attempt, has_failed: bool, ending: Ending) -> Flow<Ending> {
-        let others: Vec<Attempt> = self.journal.state().set_aside.iter().map(|other| other.attempt.clone()).collect();
-        let Some(best) = others.into_iter().filter(|other| merit(other) > merit(&present)).max_by_key(merit) else {
-            return Ok(ending);
-        };
-        self.switch(present, !has_failed, NextAttempt::Earlier { number: best.number }).await?;
+    pub(super) async fn choose_best(&self, has_failed: bool, ending: Ending) -> Ending {
+        let Some(isolated) = self.environment.isolated() else { return ending };
+        let state = self.journal.state().clone();
+        let present = result::attempt(&state, Some(&isolated.source.repo), &ending).await;
+        let Some(best) = better_than(&present, &state) else { return ending };
+        if let Err(failure) = self.switch(present, !has_failed, NextAttempt::Earlier { number: best.number }).await {
+            return failure;
+        }
         // A run that was cut short says so, whichever work it delivers.
-        Ok(match best.outcome {
+        match best.outcome {
             _ if !has_failed => ending,
             Outcome::Limit => Ending::out_of_turns(best.reason, best.turns.saturating_mul(2)),
             outcome => Ending::new(outcome, best.reason),
-        })
+        }
     }
 
+    /// The model and the sandbox change with the attempt, since a session may go on with it.
     async fn switch(&self, from: Attempt, is_unfinished: bool, to: NextAttempt) -> Flow {
         let Some(isolated) = self.environment.isolated() else { return Ok(()) };
-        let repo = &isolated.source.repo;
-        let id = &self.journal.folder.id;
-        repo.keep_attempt(id, from.number, &isolated.tip(&self.journal)).await?;
-        self.journal.emit(Kind::AttemptSwitched { from, is_unfinished, to });
-        Ok(repo.keep(id, &isolated.tip(&self.journal)).await?)
+        let goes_on = self.is_interactive || matches!(to, NextAttempt::Fresh { .. });
+        record_switch(&self.journal, &isolated.source.repo, from, is_unfinished, to).await?;
+        if goes_on {
+            self.environment.discard().await?;
+            let settings = self.journal.state().start.settings.clone();
+            self.model.switch_to(settings.model.as_deref().unwrap_or_default(), settings.price)?;
+        }
+        Ok(())
     }
+}
+
+/// For a run that was killed, and so never chose.
+pub async fn choose_best_after_kill(journal: &Journal, repo: &Repo) -> Result<()> {
+    let state = journal.state().clone();
+    let present = result::attempt(&state, Some(repo), &Ending::killed()).await;
+    let Some(best) = better_than(&present, &state) else { return Ok(()) };
+    record_switch(journal, repo, present, true, NextAttempt::Earlier { number: best.number }).await
+}
+
+async fn record_switch(
+    journal: &Journal,
+    repo: &Repo,
+    from: Attempt,
+    is_unfinished: bool,
+    to: NextAttempt,
+) -> Result<()> {
+    let id = &journal.folder.id;
+    let tip = || journal.state().tip().cloned().context("a run in place has no attempts");
+    repo.keep_attempt(id, from.number, &tip()?).await?;
+    journal.emit(Kind::AttemptSwitched { from, is_unfinished, to });
+    repo.keep(id, &tip()?).await
+}
+
+/// Whether someone has taken up the present attempt. Any other would drop what they did or asked for since.
+fn is_built_upon(state: &RunState) -> bool {
+    state.pull_request.is_some()
+        || state.has_users_commits
+        || (state.user_messages.len() > 1 && state.delivery.is_some())
+}
+
+fn better_than(present: &Attempt, state: &RunState) -> Option<Attempt> {
+    let others = state.set_aside.iter().map(|other| other.attempt.clone());
+    others.filter(|other| merit(other) > merit(present) && !is_built_upon(state)).max_by_key(merit)
 }
 
 /// Any work beats none; then passed, unchecked, failed; then the later.

@@ -9,7 +9,7 @@ use shared_schema::{Publish, RunState};
 
 use super::delivery::deliver;
 use super::finish::Finish;
-use super::{Audience, prepare, result};
+use super::{Audience, ladder, prepare, result};
 use crate::events::Emit;
 use crate::forge::Publisher;
 use crate::hooks::Hooks;
@@ -21,7 +21,9 @@ use crate::store::{RunFolder, Store};
 /// Puts the work of a run that was killed on its branch.
 pub async fn deliver_killed(repo: &Repo, folder: RunFolder, lock: File) -> Result<()> {
     crate::leaks::recall(repo, &folder.state()?).await;
-    deliver(&Journal::open(folder, lock, Stop::default(), Vec::new())?, repo, Ending::killed().outcome).await
+    let journal = Journal::open(folder, lock, Stop::default(), Vec::new())?;
+    ladder::choose_best_after_kill(&journal, repo).await?;
+    deliver(&journal, repo, Ending::killed().outcome).await
 }
 
 /// Removes a session that was closed before it had a task.

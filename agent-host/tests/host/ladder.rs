@@ -120,3 +120,41 @@ fn every_rung_is_checked_before_anything_is_spent() {
     world.run(&model, &["--then", &then("huge")]).refuses(&["low, medium, high or max"]);
     assert_eq!(model.count(), 0);
 }
+
+/// A first attempt that passes but runs out of turns, and a kill before the second has done anything.
+fn killed_in_the_second_attempt(world: &World, later: Vec<Step>) -> Endpoint {
+    let first = vec![write("a.txt", "right"), shell("echo 1"), shell("echo 2"), Step::Stall];
+    let model = Endpoint::script([first, later].concat());
+    let running = world.start(&model, &[&CHECK[..], &["--max-turns", "3", "--then", &then("high")]].concat());
+    wait_until("the second attempt begins", || model.count() == 4);
+    running.signal(Signal::KILL);
+    model
+}
+
+#[test]
+fn cleaning_a_killed_run_delivers_its_best_attempt() {
+    let world = World::new();
+    killed_in_the_second_attempt(&world, Vec::new());
+    world.host(&["clean", "--all"]).exits(0);
+    assert_eq!(world.shell("git show $(git for-each-ref --format='%(refname)' refs/heads/agent):a.txt"), "right");
+}
+
+#[test]
+fn an_earlier_attempts_pass_does_not_count_for_another_check() {
+    let world = World::new();
+    let model = killed_in_the_second_attempt(&world, stubborn("wrong"));
+    let ran = world.resume(&model, &["--verify", "false"]).ends("limit");
+    assert_eq!((ran.text("verified"), world.delivered(&ran, "a.txt")), ("unchecked".into(), "right".into()));
+}
+
+#[test]
+fn no_attempt_starts_from_the_base_once_the_user_has_built_on_one() {
+    let world = World::new();
+    let model = Endpoint::script([vec![write("a.txt", "right"), say("Mend a")], stubborn("wrong")].concat());
+    let branch = world.run(&model, &[&CHECK[..], &["--then", OTHER]].concat()).ends("done").text("branch");
+    world.shell(&format!(
+        "git checkout -q {branch}; echo mine > mine; git add mine; git commit -qm Mine; git checkout -q main"
+    ));
+    let ran = world.resume(&model, &["--message", "More."]).ends("failed");
+    assert_eq!((column(&ran, "model"), world.delivered(&ran, "mine")), (json!([MODEL]), "mine".into()));
+}

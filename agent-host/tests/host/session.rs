@@ -149,3 +149,54 @@ fn the_repository_may_be_left_out_and_a_session_needs_a_terminal() {
     world.host(&["run", "--interactive"]).refuses(&["needs a terminal"]);
     assert!(world.host(&[]).exits(2).stderr.starts_with("Examples:"));
 }
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_session_goes_on_with_the_files_and_the_model_of_the_best_attempt() {
+    let mut world = World::new();
+    world.set("AGENT_HOST_VERIFY", "grep -q two a.txt");
+    let first = [write("a.txt", "two"), say("BLOCKED: stuck")];
+    let second =
+        [write("a.txt", "three"), shell("git checkout a.txt"), shell("touch /tmp/second"), say("BLOCKED: lost")];
+    let model = Endpoint::script(
+        first.into_iter().chain(second).chain([shell("cat a.txt; ls /tmp"), say("All good")]).collect::<Vec<_>>(),
+    );
+    let tmux = Tmux::with_arguments(&world, &model, "run task --interactive --then small/scripted");
+    tmux.wait_for("waiting for you");
+    tmux.send("Go on", "All good");
+    assert_eq!((model.told(7), &model.requests()[7]["model"]), ("Exit code 0\ntwo".into(), &json!(MODEL)));
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn work_that_never_got_past_the_check_is_not_done_in_a_session() {
+    let world = World::new();
+    let model = Endpoint::script([write("b", ""), say("Add b now")]);
+    world.run(&model, &["--require-verify"]).ends("failed");
+    let tmux = Tmux::with_arguments(&world, &model, "resume --interactive");
+    tmux.wait_for("waiting for you");
+    tmux.send("/quit", "exit=3");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn a_rejected_task_gives_way_to_the_next_message_and_a_pass_clears_a_failed_check() {
+    let mut world = World::new();
+    let hook = json!({ "type": "command", "command": "! grep -q forbidden || exit 2" });
+    world.write("../hooks.json", json!({ "hooks": { "UserPromptSubmit": [{ "hooks": [hook] }] } }).to_string());
+    world.set("AGENT_HOST_VERIFY", &format!("test -e {}", world.path("mended")));
+    let model = Endpoint::script([write("b", ""), say("Add b now"), say("It is not my fault")]);
+    let tmux = Tmux::with_arguments(&world, &model, "run forbidden --interactive --sandbox none --hooks ../hooks.json");
+    tmux.wait_for("waiting for you");
+    tmux.send("Add b", "not my fault");
+    assert_lacks(&model.told(0), "forbidden");
+    let waits_as = |outcome: &str| {
+        let state = state(&world);
+        state["is_waiting"] == true && state["is_done"] == (outcome == "done")
+    };
+    wait_until("the check has failed", || waits_as("failed"));
+    world.write("../mended", "");
+    tmux.run(&["send-keys", "/check", "Enter"]);
+    wait_until("the check has passed", || waits_as("done"));
+    tmux.send("/quit", "exit=0");
+}

@@ -1,8 +1,10 @@
 //! Finds a model's price, window and dialect, before any money is spent.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use shared_schema::{Api, ListPrice, Preset, Provider, Quirk, Settings};
+use shared_schema::{Api, ListPrice, Preset, Provider, Quirk, Settings, Usd};
 use url::Url;
 
 use super::dialect::{Dialect, is_claude};
@@ -28,12 +30,13 @@ pub struct Catalog {
     /// As named, or as the address shows.
     provider: Option<Provider>,
     api: Api,
+    given_prices: BTreeMap<String, ListPrice>,
 }
 
 impl Catalog {
     pub fn new(models: Vec<Value>, url: &Url, settings: &Settings) -> Self {
         let provider = settings.provider().or_else(|| Provider::at(url.as_str()));
-        Self { models, url: url.clone(), provider, api: settings.api() }
+        Self { models, url: url.clone(), provider, api: settings.api(), given_prices: settings.given_prices.clone() }
     }
 
     fn preset(&self) -> Preset {
@@ -108,12 +111,18 @@ impl Catalog {
         Ok(())
     }
 
+    /// From now on `slug` has this price, whichever role it is in.
+    pub fn set_price(&mut self, slug: &str, price: ListPrice) {
+        self.given_prices.insert(slug.into(), price);
+    }
+
     pub fn describe(&self, slug: &str, given: Option<ListPrice>) -> Result<ModelInfo> {
         self.check_served(slug)?;
         let entry = self.entry(slug).unwrap_or(&Value::Null);
         let known = if entry["pricing"].is_null() { self.known(slug, entry) } else { None };
         let known_window = known.as_ref().and_then(|known| known.window);
         let price = given
+            .or(self.given_prices.get(slug).copied())
             .map(Price::given)
             .or_else(|| Price::listed(&entry["pricing"]))
             .or(known.map(|known| known.price))
@@ -184,7 +193,9 @@ impl Catalog {
     /// Loopback alone does not make a model free, since a gateway to a vendor may sit there.
     fn is_free(&self, slug: &str, entry: &Value) -> bool {
         let may_be_no_vendors = self.provider.is_none() || (self.is_borrowed() && is_from_own_server(entry));
-        let may_run_here = self.is_own_server(entry) || (may_be_no_vendors && !price::is_only_sold(slug));
+        // Where the user has priced one name, the others may be aliases of paid models too.
+        let charges = self.given_prices.values().any(|price| price.usual.input + price.usual.output > Usd::ZERO);
+        let may_run_here = self.is_own_server(entry) || (may_be_no_vendors && !charges && !price::is_only_sold(slug));
         may_run_here && http::is_loopback(&self.url) && entry["pricing"].is_null()
     }
 

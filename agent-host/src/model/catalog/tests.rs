@@ -1,7 +1,7 @@
 //! Which model is the default, and which are priced, free or refused.
 
 use serde_json::json;
-use shared_schema::{Tokens, Usd};
+use shared_schema::Tokens;
 
 use super::*;
 
@@ -36,7 +36,12 @@ fn a_server_that_answers_to_any_name_is_asked_for_its_own_model() {
 fn a_vendors_model_is_never_free_on_loopback() {
     let plain = json!({ "base_url": "http://127.0.0.1:1/v1" });
     let anthropic = json!({ "provider": "anthropic", "base_url": "http://127.0.0.1:1/v1" });
+    let priced =
+        json!({ "base_url": "http://127.0.0.1:1/v1", "given_prices": { "small": { "input": 1, "output": 5 } } });
     for (settings, entry, price) in [
+        (&priced, json!({ "id": "small" }), Some(5.0)),
+        (&priced, json!({ "id": "large" }), None),
+        (&plain, json!({ "id": "bedrock/us.anthropic.Claude-opus-9" }), None),
         (&plain, json!({ "id": "claude-opus-5-6" }), Some(20.0)),
         (&plain, json!({ "id": "anthropic/claude-haiku-4.5" }), Some(5.0)),
         (&plain, json!({ "id": "claude-opus-9" }), None),

@@ -42,12 +42,14 @@ const fn family(start: &'static str, vendor: &'static str, may_be_open: bool) ->
     Family { start, vendor, may_be_open }
 }
 
-const FAMILIES: [Family; 14] = [
+const FAMILIES: [Family; 16] = [
     family("claude-", "anthropic", false),
     family("gpt-3", "openai", false),
     family("gpt-4", "openai", false),
     family("gpt-5", "openai", false),
     family("gpt-6", "openai", false),
+    family("chatgpt-", "openai", false),
+    family("o1", "openai", false),
     family("o3", "openai", false),
     family("o4-", "openai", false),
     family("gemini-", "google", false),
@@ -83,7 +85,8 @@ pub fn by_name(slug: &str) -> Option<Known> {
 
 /// Whether the name is that of a model which nobody can run for free.
 pub fn is_only_sold(slug: &str) -> bool {
-    family_of(bare_name(slug)).is_some_and(|family| !family.may_be_open)
+    // Bedrock writes `us.anthropic.claude-…`.
+    bare_name(slug).to_lowercase().split('.').filter_map(family_of).any(|family| !family.may_be_open)
 }
 
 fn bare_name(slug: &str) -> &str {
