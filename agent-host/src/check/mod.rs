@@ -2,6 +2,7 @@
 
 mod proof;
 mod room;
+mod tool_cache;
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
@@ -13,6 +14,7 @@ pub use shared_schema::is_test;
 
 use self::proof::Examiner;
 use self::room::{CleanRoom, Trial};
+use self::tool_cache::ToolCache;
 use crate::environment::{Environment, Isolated, Source};
 use crate::events::Emit;
 use crate::journal::Journal;
@@ -29,6 +31,8 @@ pub struct Checker {
     /// The base never changes, so it is tried once.
     on_base: OnceCell<Trial>,
     is_setup_repeatable: Cell<Option<bool>>,
+    /// That of the last check, for its proof.
+    tool_cache: Cell<Option<ToolCache>>,
 }
 
 /// A trial, and the commit that it is the verdict on.
@@ -39,7 +43,13 @@ struct Settled {
 
 impl Checker {
     pub fn new(environment: Rc<Environment>, journal: Rc<Journal>) -> Self {
-        Self { environment, journal, on_base: OnceCell::new(), is_setup_repeatable: Cell::default() }
+        Self {
+            environment,
+            journal,
+            on_base: OnceCell::new(),
+            is_setup_repeatable: Cell::default(),
+            tool_cache: Cell::default(),
+        }
     }
 
     /// Checks the work as it stands. What the command rewrites joins the work.
@@ -58,8 +68,8 @@ impl Checker {
     pub async fn examine(&self, command: &str) -> Flow<Option<Evidence>> {
         let Some(isolated) = self.environment.isolated() else { return Ok(None) };
         self.journal.emit(Kind::Progress { text: "running the check without the change".into() });
-        let room = self.room(isolated, command);
-        let examiner = Examiner { room: self.room(isolated, command), work: &isolated.tip(&self.journal) };
+        let room = CleanRoom { tool_cache: self.tool_cache.take().into(), ..self.room(isolated, command) };
+        let examiner = Examiner { room: &room, work: &isolated.tip(&self.journal) };
         let evidence = Box::pin(examiner.examine(async || Ok(self.on_base(&room).await?.passes()))).await?;
         self.journal.emit(Kind::Examined(evidence.clone()));
         Ok(Some(evidence))
@@ -72,6 +82,7 @@ impl Checker {
             command,
             scope: self.journal.state().start.scope.clone(),
             is_setup_repeatable: &self.is_setup_repeatable,
+            tool_cache: Cell::default(),
         }
     }
 
@@ -79,7 +90,7 @@ impl Checker {
         if let Some(known) = self.on_base.get() {
             return Ok(known);
         }
-        let trial = room.run(&room.source.base).await?;
+        let trial = Trial { tool_cache: None, ..room.run(&room.source.base).await? };
         Ok(self.on_base.get_or_init(|| trial))
     }
 
@@ -115,7 +126,8 @@ impl Checker {
             }
         };
         let tree = repo.tree(&commit).await?;
-        let Trial { mut result, mut doubt, .. } = trial;
+        let Trial { mut result, mut doubt, tool_cache, .. } = trial;
+        self.tool_cache.set(tool_cache);
         let mut fails_on_base = None;
         if !result.succeeded() {
             let has_exited_0 = result.meta.exit_code == Some(0);

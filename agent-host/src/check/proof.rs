@@ -14,7 +14,7 @@ const INLINE_TEST_SIGNS: [&str; 6] = ["#[test]", "::test]", "#[cfg(test)]", ">>>
 const UNDECIDED: &str = "not decidable: a run without the change timed out, or could not be trusted";
 
 pub struct Examiner<'a> {
-    pub room: CleanRoom<'a>,
+    pub room: &'a CleanRoom<'a>,
     /// The commit on which the check has passed.
     pub work: &'a CommitId,
 }

@@ -7,8 +7,10 @@ use shared_schema::CommitId;
 use shared_schema::event::ToolResult;
 use shared_schema::hosted::Request;
 
+use super::tool_cache::ToolCache;
 use crate::environment::{self, Change, Environment, Instance, Need, Rebuild, Source};
 use crate::events::Emit;
+use crate::sandbox::Handover;
 use crate::stop::Flow;
 use crate::text::{last_lines, listed};
 
@@ -19,12 +21,15 @@ pub struct Trial {
     pub doubt: Option<String>,
     /// The files as a command that succeeded left them.
     pub files_after: Option<CommitId>,
-    rebuild: RebuildOutcome,
+    /// Left by a pass for which set-up did not run again. A second set-up may have put its products there.
+    pub tool_cache: Option<ToolCache>,
+    pub rebuild: RebuildOutcome,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum RebuildOutcome {
-    NeedlessOrSound,
+pub enum RebuildOutcome {
+    Needless,
+    Sound,
     Failed,
     /// It exited 0, but passed over a changed file.
     Incomplete,
@@ -46,6 +51,8 @@ pub struct CleanRoom<'a> {
     pub scope: String,
     /// Whether set-up can run again offline. Looked into once, when a rebuild fails.
     pub is_setup_repeatable: &'a Cell<Option<bool>>,
+    /// The next run starts with it.
+    pub tool_cache: Cell<Option<ToolCache>>,
 }
 
 impl Trial {
@@ -61,7 +68,7 @@ impl CleanRoom<'_> {
         if self.is_setup_repeatable.get() != Some(false) {
             let trial = self.run_with(commit, &change, Products::MakeAnew).await?;
             let is_final = match trial.rebuild {
-                RebuildOutcome::NeedlessOrSound => true,
+                RebuildOutcome::Needless | RebuildOutcome::Sound => true,
                 // If set-up can be repeated on the base, it is the change that broke it.
                 RebuildOutcome::Failed => self.is_setup_repeatable().await?,
                 RebuildOutcome::Incomplete => false,
@@ -79,24 +86,36 @@ impl CleanRoom<'_> {
         }
         let rebuilding =
             async |room: &mut Instance, events: &dyn Emit| room.rebuild(&self.source.base, true, events).await;
-        let rebuild = self.environment.in_fresh_copy(rebuilding).await?;
+        let rebuild = self.environment.in_fresh_copy(None, rebuilding).await?;
         let is_repeatable = rebuild.is_ok_and(|rebuild| rebuild.result.succeeded());
         self.is_setup_repeatable.set(Some(is_repeatable));
         Ok(is_repeatable)
     }
 
     async fn run_with(&self, commit: &CommitId, change: &Change, products: Products) -> Flow<Trial> {
+        let inherited = self.tool_cache.take().filter(|cache| cache.place().exists());
+        let own = ToolCache::new(commit)?;
+        let handover =
+            inherited.as_ref().map_or(Handover::LeaveAt(own.place()), |cache| Handover::TakeFrom(cache.place()));
         let running = async |room: &mut Instance, events: &dyn Emit| {
+            if let Some(cache) = &inherited {
+                room.touch_changes_of(&cache.commit).await?;
+            }
             Box::pin(self.run_in(room, commit, change, products, events)).await
         };
-        match self.environment.in_fresh_copy(running).await? {
+        match self.environment.in_fresh_copy(Some(&handover), running).await? {
             Err(environment::Error::Lost(cause)) => {
                 let result = ToolResult::error(format!(
                     "The sandbox died twice while it ran ({cause}). It may use up the memory."
                 ));
-                Ok(Trial { result, doubt: None, files_after: None, rebuild: RebuildOutcome::NeedlessOrSound })
+                let doubt = Some("the sandbox died".into());
+                Ok(Trial { result, doubt, files_after: None, tool_cache: None, rebuild: RebuildOutcome::Needless })
             }
-            trial => Ok(trial?),
+            trial => {
+                let trial = trial?;
+                let is_of_use = trial.result.succeeded() && trial.rebuild == RebuildOutcome::Needless;
+                Ok(Trial { tool_cache: is_of_use.then_some(own), ..trial })
+            }
         }
     }
 
@@ -115,12 +134,15 @@ impl CleanRoom<'_> {
         };
         let mut trouble = Vec::new();
         let mut doubt = None;
-        let mut outcome = RebuildOutcome::NeedlessOrSound;
+        let mut outcome = RebuildOutcome::Needless;
         if need == Need::None || (need == Need::Precaution && products == Products::Keep) {
             room.check_out(commit).await?;
         } else {
             let rebuild = room.rebuild(commit, products == Products::MakeAnew, events).await?;
             (outcome, doubt) = judge(&rebuild, change, room, products);
+            if doubt.is_none() {
+                doubt = doubt_about_deletions(change, room, events).await?;
+            }
             if outcome == RebuildOutcome::Failed {
                 trouble.push(format!(
                     "set-up failed when it was run again on these files: {}",
@@ -144,7 +166,7 @@ impl CleanRoom<'_> {
         } else {
             result.text.extend(trouble.iter().map(|what| format!("\nBefore the check, {what}")));
         }
-        Ok(Trial { result, doubt, files_after, rebuild: outcome })
+        Ok(Trial { result, doubt, files_after, tool_cache: None, rebuild: outcome })
     }
 }
 
@@ -166,13 +188,24 @@ fn judge(rebuild: &Rebuild, change: &Change, room: &Instance, products: Products
             Some(format!("set-up built something from the base's {}, and did not build it again", listed(&skipped))),
         )
     } else if products == Products::Keep {
-        (
-            RebuildOutcome::NeedlessOrSound,
-            Some("set-up's products depend on changed files, and could not be made anew".into()),
-        )
+        (RebuildOutcome::Sound, Some("set-up's products depend on changed files, and could not be made anew".into()))
     } else {
-        (RebuildOutcome::NeedlessOrSound, None)
+        (RebuildOutcome::Sound, None)
     }
+}
+
+/// A rebuild clears the worktree alone, so what set-up installed elsewhere outlives the file that it came from.
+async fn doubt_about_deletions(
+    change: &Change,
+    room: &Instance,
+    events: &dyn Emit,
+) -> environment::Result<Option<String>> {
+    let installed = room.installed_from(&change.deleted_but_read(room.setup_report()), events).await?;
+    Ok(installed.map(|file| {
+        format!(
+            "set-up installed {file} from a file that the change deletes. Have set-up remove what it installed before"
+        )
+    }))
 }
 
 /// Nobody knows how an image's files were built. If nothing opens a changed source, its old build may be standing in.

@@ -7,6 +7,7 @@ use shared_schema::hosted::Request;
 
 use super::{Environment, Error, Instance, Result};
 use crate::events::Emit;
+use crate::sandbox::Handover;
 use crate::stop::Flow;
 use crate::text::listed;
 
@@ -32,15 +33,20 @@ impl Environment {
     }
 
     /// Runs `work` in a private copy of the snapshot, which is removed afterwards. A copy that is lost gets one more try.
-    pub async fn in_fresh_copy<T>(&self, work: impl AsyncFn(&mut Instance, &dyn Emit) -> Result<T>) -> Flow<Result<T>> {
-        match self.try_in_fresh_copy(&work).await? {
-            Err(Error::Lost(_)) => self.try_in_fresh_copy(&work).await,
+    pub async fn in_fresh_copy<T>(
+        &self,
+        tool_cache: Option<&Handover>,
+        work: impl AsyncFn(&mut Instance, &dyn Emit) -> Result<T>,
+    ) -> Flow<Result<T>> {
+        match self.try_in_fresh_copy(tool_cache, &work).await? {
+            Err(Error::Lost(_)) => self.try_in_fresh_copy(None, &work).await,
             result => Ok(result),
         }
     }
 
     async fn try_in_fresh_copy<T>(
         &self,
+        tool_cache: Option<&Handover>,
         work: &impl AsyncFn(&mut Instance, &dyn Emit) -> Result<T>,
     ) -> Flow<Result<T>> {
         let snapshot = &self.isolated().context("a run in place has no snapshot")?.snapshot;
@@ -48,6 +54,7 @@ impl Environment {
         let mut recipe = self.recipe.clone();
         // A cloud finds a half-made sandbox by this label to delete it, and must not find the model's.
         recipe.spec.run_id += "-check";
+        recipe.spec.tool_cache = tool_cache.cloned();
         let mut copy = Instance::new(&recipe)?;
         let working = async {
             snapshot.copy_into(&mut copy, &events).await?;

@@ -176,7 +176,9 @@ impl Instance {
     pub async fn shell(&self, command: &str, folder: &str, events: &dyn Emit) -> Result<ToolResult> {
         let seconds = self.recipe.spec.settings.limits.command_timeout_ms.div_ceil(1000).clamp(1, MAX_TIMEOUT_SECONDS);
         let cwd = (!folder.is_empty()).then(|| folder.to_owned());
-        let call = ToolCall::RunShell(ShellArgs { command: command.into(), timeout_seconds: Some(seconds), cwd });
+        // The server adds reports to the pipelines that it sees. A check's exit code must owe nothing to those.
+        let command = format!("eval {}", crate::text::quote(command));
+        let call = ToolCall::RunShell(ShellArgs { command, timeout_seconds: Some(seconds), cwd });
         let mut result = self.call(&call, None, events).await?;
         if result.meta.timed_out {
             result.text = result.text.replacen("Raise timeout_seconds", "Raise --command-timeout", 1);

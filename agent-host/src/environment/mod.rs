@@ -9,6 +9,7 @@ mod devcontainer;
 mod error;
 mod guess;
 mod in_place;
+mod installed;
 mod instance;
 mod isolated;
 mod jobs;

@@ -48,6 +48,12 @@ impl Recipe {
             *path = inside_checkout(checkout, path)?;
         }
         if let Some(Source { repo, base }) = &source {
+            for (file, text) in crate::leaks::copied_settings(checkout, &settings.copy) {
+                ensure!(
+                    crate::secrets::may_lend_text(&text, settings.preset().key_variable),
+                    "--copy would hand the model's commands one of the host's own credentials, which is in {file}. Use a separate one there"
+                );
+            }
             crate::leaks::register_lent(repo, base, &variables, &settings.copy).await;
         }
         // Commands are stored as they are, and go into the trace bundle and the pull request.
@@ -98,6 +104,7 @@ impl Recipe {
             toolchains,
             is_lean: false,
             max_result_tokens: None,
+            tool_cache: None,
         };
         sandbox::choose(&spec)?;
         super::cache::limit_bytes()?;

@@ -55,6 +55,13 @@ impl Change {
         }
     }
 
+    /// The deleted files from which set-up may have made something.
+    pub fn deleted_but_read(&self, setup: Option<&SetupReport>) -> Vec<&str> {
+        let was_read =
+            |path: &&String| setup.is_some_and(|setup| setup.reads.as_ref().is_none_or(|reads| reads.contains(*path)));
+        self.deleted.iter().filter(was_read).map(String::as_str).collect()
+    }
+
     /// The altered files that the first set-up read and the second did not, so that their products are stale.
     pub fn not_read_again(&self, setup: Option<&SetupReport>, second: &Reads) -> Vec<String> {
         let (Some(first), Some(second)) = (setup.and_then(|setup| setup.reads.as_ref()), second) else {

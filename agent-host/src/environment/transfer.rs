@@ -110,6 +110,13 @@ impl Instance {
         self.request(&Request::Restore { commit: commit.clone(), head: Some(commit.clone()) }).await.map(drop)
     }
 
+    /// In a fresh copy: writes anew each file of the base that `commit` changes, so that it is newer than any build of that commit.
+    pub async fn touch_changes_of(&mut self, commit: &CommitId) -> Result<()> {
+        self.upload_commit(commit).await?;
+        self.switch_to(commit).await?;
+        self.switch_to(&self.source()?.base).await
+    }
+
     /// Makes the files equal to those of a commit that the sandbox has.
     pub async fn switch_to(&self, commit: &CommitId) -> Result<()> {
         self.request(&Request::Restore { commit: commit.clone(), head: None }).await.map(drop)

@@ -44,6 +44,14 @@ pub struct Spec {
     pub is_lean: bool,
     /// The server's cap, where it is not the default.
     pub max_result_tokens: Option<u32>,
+    pub(crate) tool_cache: Option<Handover>,
+}
+
+/// Passes what tools have written in `~/.cache` from one copy of a snapshot to the next. Only overlays can.
+#[derive(Clone)]
+pub enum Handover {
+    LeaveAt(PathBuf),
+    TakeFrom(PathBuf),
 }
 
 /// Paths as the server sees them.

@@ -168,3 +168,11 @@ fn any_tree_is_restored_over_any_other() {
     let seen = |request| model.told(request).lines().take(3).collect::<Vec<_>>().join(" ");
     assert_eq!([seen(3), seen(4)], [seen(1), seen(1)]);
 }
+
+#[test]
+fn a_new_file_in_a_large_folder_of_set_ups_is_reported() {
+    let flags = ["--setup", "mkdir gen; cd gen; seq 300 | xargs touch"];
+    let left_out = |command| after(&World::new(), &[command], &flags).0.result()["left_out"].to_string();
+    assert_has(&left_out("touch gen/new"), "the changes to gen/");
+    assert_eq!(left_out("touch new"), "[]");
+}

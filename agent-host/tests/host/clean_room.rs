@@ -157,3 +157,12 @@ fn an_images_old_build_cannot_pass_for_a_changed_source() {
         assert_eq!(ran.ends("done").text("verified"), verified);
     }
 }
+
+#[test]
+fn a_deleted_source_leaves_no_doubt_where_nothing_was_installed_from_it() {
+    for setup in ["cat parts/* > ~/all", "rm -rf ~/lib; cp -r parts ~/lib"] {
+        let world = World::with_files(&[("parts/a.sh", ""), ("parts/b.sh", "")]);
+        let ran = world.run(&working("rm parts/b.sh"), &["--setup", setup, "--verify", "true"]).ends("done");
+        assert_eq!(ran.text("verified"), "passed", "{setup}");
+    }
+}

@@ -122,7 +122,7 @@ fn the_reviewer_starts_fresh_only_reads_and_sends_the_model_back() {
         say("Approved callers exist.\n**Verdict: REVISE**\nb.txt is only a draft."),
         write("b.txt", "final\n"),
         say("Done."),
-        say("APPROVE"),
+        say("APPROVE\n- Revised tests look right."),
     ]);
     let ran = world.run(&model, &["--review"]).ends("done");
     let review = &model.requests()[2];
@@ -148,4 +148,10 @@ fn revisions_are_bounded() {
     });
     let ran = World::new().run(&model, &["--review"]).ends("done");
     assert_eq!((ran.events("reviewed").len(), &ran.result()["turns"]), (3, &json!(6)));
+}
+
+#[test]
+fn a_check_that_reads_the_codes_of_its_own_pipeline_gets_them() {
+    let model = Endpoint::script([write("b", ""), say("Done."), say("Done.")]);
+    World::new().run(&model, &["--verify", "false | tail; exit ${PIPESTATUS[0]}"]).ends("failed");
 }

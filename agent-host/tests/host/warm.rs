@@ -298,3 +298,20 @@ fn the_checkpoints_shortcut_sees_what_a_full_scan_sees() {
         assert_eq!(short.get(parting), full.get(parting), "seed {seed}, after {}", full[parting - 1]);
     }
 }
+
+#[test]
+#[ignore = "needs overlays"]
+fn only_the_proof_gets_the_checks_tool_cache_and_it_builds_again_what_changed() {
+    let build = "mkdir -p ~/.cache; [ ~/.cache/out -nt answer ] || cp answer ~/.cache/out; grep -q 42 ~/.cache/out";
+    let is_cold = "mkdir -p ~/.cache; mkdir ~/.cache/once";
+    for (setup, check) in [
+        ("true", build),
+        ("true", is_cold),
+        ("mkdir -p ~/.cache/own; cp answer ~/.cache/own/", "grep -q 42 ~/.cache/own/answer"),
+    ] {
+        let world = World::with_files(&[("answer", "41\n")]);
+        let model = Endpoint::script([shell(&format!("echo 42 > answer; {check}")), say("Done.")]);
+        let ran = world.run(&model, &["--setup", setup, "--verify", check]).ends("done");
+        assert_eq!([ran.text("verified"), ran.text("proof")], ["passed", "shown"], "{check}");
+    }
+}

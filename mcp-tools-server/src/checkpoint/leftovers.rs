@@ -27,6 +27,8 @@ pub struct Leftovers {
     paths: Vec<String>,
     /// Those that are single files and that the repository does not ignore, so that the model may mean to change them.
     visible: Vec<String>,
+    /// Those that are large folders, which the repository does not ignore and which hold no dependencies.
+    visible_folders: Vec<String>,
     /// Those that are submodules, of whose files a checkpoint holds none.
     submodules: Vec<String>,
     /// Tracked files that set-up changed.
@@ -76,6 +78,7 @@ impl Leftovers {
             let mut files: Vec<PathBuf> = files_under(root, &path).take(MAX_LISTED_FILES + 1).collect();
             if files.len() > MAX_LISTED_FILES {
                 files = vec![path.clone()];
+                found.visible_folders.extend(names(&files).filter(|_| !holds_dependencies(&root.join(&path))));
             } else {
                 found.visible.extend(names(&files));
             }
@@ -135,7 +138,9 @@ impl Leftovers {
     /// Changes that look like work, but that no checkpoint holds.
     pub fn edited(&self, root: &Path) -> impl Iterator<Item = String> {
         let edited = self.visible.iter().filter(|path| self.is_changed(&root.join(path)));
-        let edited = edited.map(|path| format!("the changes to {path}, which came from set-up or --copy"));
+        let folders = self.visible_folders.iter().filter(|path| self.first_change(&root.join(path)).is_some());
+        let edited =
+            edited.chain(folders).map(|path| format!("the changes to {path}, which came from set-up or --copy"));
         let submodules = self.submodules.iter().filter(|path| self.first_change(&root.join(path)).is_some());
         let submodules = submodules.map(|path| format!("the changes in the submodule {path}"));
         edited.chain(submodules).chain(self.tracked.iter().map(|path| format!("set-up's own changes to {path}")))

@@ -42,12 +42,10 @@ impl ReadWatch {
         let root = root.to_owned();
         let thread = std::thread::spawn(move || {
             let mut reads = collect(&events, &watched, &until_dropped)?;
-            // A hard link keeps a file's old content without opening it, and makes no event.
-            reads.extend(
-                tracked
-                    .into_iter()
-                    .filter(|file| root.join(file).symlink_metadata().is_ok_and(|file| file.nlink() > 1)),
-            );
+            let tracked = BTreeSet::from_iter(tracked);
+            let unseen: Vec<PathBuf> =
+                tracked.iter().filter(|file| may_be_read_unseen(&root, file, &tracked, &reads)).cloned().collect();
+            reads.extend(unseen);
             Some(reads)
         });
         Some(Self { keep_going, thread })
@@ -58,6 +56,22 @@ impl ReadWatch {
         drop(self.keep_going);
         self.thread.join().ok()?
     }
+}
+
+/// Making a hard link is no event, and neither is following a symbolic one.
+fn may_be_read_unseen(root: &Path, file: &Path, tracked: &BTreeSet<PathBuf>, reads: &BTreeSet<PathBuf>) -> bool {
+    let Ok(found) = root.join(file).symlink_metadata() else { return false };
+    if !found.is_symlink() {
+        return found.nlink() > 1;
+    }
+    let target = || Some(root.join(file).canonicalize().ok()?.strip_prefix(root).ok()?.to_owned());
+    // Only where a link leads to tracked files is it known that nothing went through it.
+    target().is_none_or(|target| {
+        let is_in = |paths: &BTreeSet<PathBuf>| {
+            paths.range(target.clone()..).next().is_some_and(|path| path.starts_with(&target))
+        };
+        is_in(reads) || !is_in(tracked)
+    })
 }
 
 fn collect(

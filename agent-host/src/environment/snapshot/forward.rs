@@ -54,7 +54,7 @@ pub async fn bring_forward(
     let mut reads = BTreeSet::new();
     if let Some(report) = from.report.as_ref().filter(|_| sets_up_again) {
         reads = report.reads.clone().context("what it read is not known")?;
-        if let Some(path) = change.deleted.iter().find(|path| reads.contains(*path)) {
+        if let Some(path) = change.deleted_but_read(Some(report)).first() {
             return Err(anyhow!("it may have installed {path}, which is gone").into());
         }
     }

@@ -1,6 +1,7 @@
 //! Names a snapshot by all that went into it, but for the commit: those with one key differ only in the project's code.
 
 use anyhow::Result;
+use globset::{GlobBuilder, GlobSet};
 use shared_schema::hosted::Seed;
 
 use crate::environment::{Instance, Source};
@@ -68,8 +69,13 @@ pub async fn key(instance: &Instance, seed: &Seed) -> Result<Option<String>> {
 }
 
 /// The id and the path of each, in any folder.
-async fn manifests(Source { repo, base }: &Source) -> Result<String> {
-    const EMPTY_TREE: &str = "4b825dc642cb6eb9a060e54bf8d69288fbee4904";
-    let listing = repo.git(&["diff-tree", "-r", "--raw", EMPTY_TREE, base.as_str(), "--"]);
-    MANIFESTS.iter().fold(listing, |git, name| git.arg(format!(":(glob)**/{name}"))).text().await
+async fn manifests(Source { repo, base }: &Source) -> Result<Vec<String>> {
+    // Git would try each pattern on each path, which takes a second in a large tree.
+    let mut patterns = GlobSet::builder();
+    for name in MANIFESTS {
+        patterns.add(GlobBuilder::new(&format!("**/{name}")).literal_separator(true).build()?);
+    }
+    let patterns = patterns.build()?;
+    let found = repo.entries(base.as_str()).await?.into_iter().filter(|entry| patterns.is_match(&entry.path));
+    Ok(found.map(|entry| format!("{} {}", entry.id, entry.path.display())).collect())
 }

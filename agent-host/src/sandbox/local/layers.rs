@@ -50,6 +50,13 @@ pub async fn copy(from: &Path, to: &Path) -> Result<()> {
     platform::copy_trees(&PARTS.map(|(name, _)| from.join(name)), to).await.context("cannot copy the sandbox")
 }
 
+/// For a cache, whose loss costs only time. A link in its place is left alone.
+pub fn move_folder(from: &Path, to: &Path) {
+    if from.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+        let _ = std::fs::rename(from, to);
+    }
+}
+
 impl Layers {
     /// Gives `folder` empty parts, to lie on `layers`.
     pub fn under(folder: &Folder, layers: Vec<PathBuf>) -> Result<Self> {

@@ -20,11 +20,12 @@ pub use self::toolchains::Toolchains;
 use super::door::{DOOR, Door};
 use super::folder::Folder;
 use super::process::ServerProcess;
-use super::{Layout, Sandbox, Saving, Spec, common_variables, file_name};
+use super::{Handover, Layout, Sandbox, Saving, Spec, common_variables, file_name};
 use crate::mcp::Endpoint;
 use crate::{egress, registries};
 
 const SERVER: &str = "/agent/mcp-tools-server";
+const TOOL_CACHE: &str = "home/.cache";
 /// Unmounting an overlay syncs the whole disk below it. For files that are about to be deleted, nobody need wait.
 const OVERLAY_EXIT_TIME: Duration = Duration::from_millis(40);
 const SHARED_MEMORY_BYTES: &str = "268435456";
@@ -282,7 +283,12 @@ impl Sandbox for Local {
 
     async fn create_from(&mut self, saved: &[PathBuf]) -> Result<Layout> {
         match self.saving() {
-            Some(Saving::Layer) => self.layers = Layers::under(&self.folder, saved.to_vec())?,
+            Some(Saving::Layer) => {
+                self.layers = Layers::under(&self.folder, saved.to_vec())?;
+                if let Some(Handover::TakeFrom(place)) = &self.spec.tool_cache {
+                    layers::move_folder(place, &self.folder.path.join(TOOL_CACHE));
+                }
+            }
             _ => layers::copy(saved.last().context("there is no snapshot")?, &self.folder.path).await?,
         }
         std::fs::write(self.folder.path.join("passwd"), accounts())?;
@@ -292,6 +298,9 @@ impl Sandbox for Local {
     async fn remove(&mut self) -> Result<()> {
         if !self.layers.is_empty() {
             self.server.stop_within(OVERLAY_EXIT_TIME).await;
+            if let Some(Handover::LeaveAt(place)) = &self.spec.tool_cache {
+                layers::move_folder(&self.folder.path.join(TOOL_CACHE), place);
+            }
         }
         self.server.stop().await;
         Ok(())
