@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use shared_schema::event::{Check, Evidence, FileChange, Outcome, RunResult, SCHEMA_VERSION, Verified};
-use shared_schema::{Attempt, RunState, Todo};
+use shared_schema::{Attempt, CommitId, RunState, Todo};
 
 use crate::check::is_test;
 use crate::repo::{Place, Repo};
@@ -56,8 +56,17 @@ pub async fn attempt(state: &RunState, repo: Option<&Repo>, ending: &Ending) -> 
         proof: evidence.and_then(|evidence| evidence.proof),
         turns: state.attempt_turns(),
         cost_usd: state.attempt_cost(),
-        commit: state.checkpoint.clone().filter(|commit| Some(commit) != state.start.base_commit.as_ref()),
+        commit: work(state, repo).await,
     }
+}
+
+/// `None` if the files are the base's, also after an edit that was taken back.
+async fn work(state: &RunState, repo: Option<&Repo>) -> Option<CommitId> {
+    let (repo, base, tip) = (repo?, state.start.base_commit.as_ref()?, state.checkpoint.as_ref()?);
+    // A merge is work even if it changes no file.
+    let may_be_a_merge = !state.start.settings.given_refs.is_empty();
+    let is_unchanged = tip == base || (!may_be_a_merge && repo.tree(tip).await.ok() == repo.tree(base).await.ok());
+    (!is_unchanged).then(|| tip.clone())
 }
 
 pub async fn describe(state: &RunState, place: &Place, ending: &Ending) -> RunResult {

@@ -175,7 +175,8 @@ fn work_that_never_got_past_the_check_is_not_done_in_a_session() {
     world.run(&model, &["--require-verify"]).ends("failed");
     let tmux = Tmux::with_arguments(&world, &model, "resume --interactive");
     tmux.wait_for("waiting for you");
-    tmux.send("/quit", "exit=3");
+    tmux.run(&["send-keys", "/quit", "Enter"]);
+    tmux.wait_for("exit=3");
 }
 
 #[test]
@@ -198,5 +199,6 @@ fn a_rejected_task_gives_way_to_the_next_message_and_a_pass_clears_a_failed_chec
     world.write("../mended", "");
     tmux.run(&["send-keys", "/check", "Enter"]);
     wait_until("the check has passed", || waits_as("done"));
-    tmux.send("/quit", "exit=0");
+    tmux.run(&["send-keys", "/quit", "Enter"]);
+    tmux.wait_for("exit=0");
 }

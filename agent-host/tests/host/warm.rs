@@ -311,7 +311,7 @@ fn only_the_proof_gets_the_checks_tool_cache_and_it_builds_again_what_changed() 
     ] {
         let world = World::with_files(&[("answer", "41\n")]);
         let model = Endpoint::script([shell(&format!("echo 42 > answer; {check}")), say("Done.")]);
-        let ran = world.run(&model, &["--setup", setup, "--verify", check]).ends("done");
+        let ran = world.run(&model, &["--setup", setup, "--verify", check, "--no-guard"]).ends("done");
         assert_eq!([ran.text("verified"), ran.text("proof")], ["passed", "shown"], "{check}");
     }
 }
