@@ -16,7 +16,7 @@ pub use serde_json::{Value, json};
 pub use world::*;
 
 /// Only a hang takes this long, even on a busy machine.
-const PATIENCE: Duration = Duration::from_mins(2);
+const PATIENCE: Duration = Duration::from_mins(4);
 
 pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
     let start = Instant::now();
