@@ -124,6 +124,7 @@ fn run(transport: Transport) -> anyhow::Result<()> {
         cap: cap::Cap::new(options.max_result_tokens as usize),
         read_only: options.read_only,
         is_lean: options.lean,
+        last_outline: tools::LastOutline::default(),
         folders,
     });
     let handler = mcp::Handler::new(toolbox.clone(), telemetry.clone());

@@ -2,6 +2,7 @@
 
 mod edit;
 mod git;
+mod last_outline;
 mod read;
 mod search;
 mod shell;
@@ -13,6 +14,7 @@ use shared_schema::tools::ToolCall;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use self::last_outline::LastOutline;
 use crate::cap::{Cap, Report};
 use crate::checkpoint::Checkpoints;
 use crate::folders::Folders;
@@ -24,6 +26,7 @@ pub struct Toolbox {
     pub cap: Cap,
     pub read_only: bool,
     pub is_lean: bool,
+    pub last_outline: LastOutline,
     /// Present when the server runs for agent-host.
     pub checkpoints: Option<Checkpoints>,
 }

@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use shared_schema::plural;
 use shared_schema::tools::{ReadArgs, ToolCall};
 
+use super::last_outline::LazySymbols;
 use super::symbols::{self, Definition};
 use super::text::{self, BARE_RETURNS, NOT_UTF8, SNIFF_BYTES};
 use super::{CallContext, Toolbox};
 use crate::cap::{Page, Report, call_text};
 use crate::folders::{OpenFile, Place};
-use crate::syntax::Symbol;
 
 /// When a range does not fit, longer lines are clipped first, so that one minified line cannot crowd out the rest.
 const LONG_LINE_BYTES: usize = 1000;
@@ -33,9 +33,9 @@ pub fn run(toolbox: &Toolbox, mut args: ReadArgs, context: &CallContext) -> Resu
         return list_folder(&place);
     }
     let mut excerpt = Excerpt::read(&place, &args, toolbox, String::new())?;
-    // Parsing takes far longer than reading, so only a text that may well be cut gets an outline.
+    // Only a text that may well be cut needs the rest of its file.
     if excerpt.lines.iter().map(|line| line.bytes.len() + 3).sum::<usize>() > toolbox.cap.likely_bytes() {
-        excerpt.outline = symbols::outline(&place).map(|outline| outline.symbols).unwrap_or_default();
+        excerpt.outline = symbols::source(&place).ok().map(|source| toolbox.last_outline.symbols_of(source));
     }
     Ok(Report::elastic(move |room| excerpt.render(room)))
 }
@@ -102,7 +102,7 @@ struct Excerpt {
     /// The file's last line, where that is known.
     total: Option<u64>,
     /// The file's definitions, to say what a cut leaves out.
-    outline: Vec<Symbol>,
+    outline: Option<LazySymbols>,
     is_lean: bool,
 }
 
@@ -148,7 +148,7 @@ impl Excerpt {
             asked_last: args.end_line,
             lines,
             total,
-            outline: Vec::new(),
+            outline: None,
             is_lean: toolbox.is_lean,
         })
     }
@@ -195,7 +195,9 @@ impl Excerpt {
         if last.is_none_or(|last| next <= last) {
             let of = self.total.map_or(String::new(), |total| format!(" of {total}"));
             let rest = self.call(next, self.asked_last, None);
-            text += &symbols::names_between(&self.outline, next..=last.unwrap_or(u64::MAX), room / 16);
+            if let Some(outline) = &self.outline {
+                text += &symbols::names_between(outline, next..=last.unwrap_or(u64::MAX), room / 16);
+            }
             text += &format!("[Lines {}-{}{of} shown. The rest: {rest}]\n", self.first, next - 1);
             cut = true;
         }

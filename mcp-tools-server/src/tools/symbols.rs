@@ -65,7 +65,12 @@ pub fn run(folders: &Folders, args: &SymbolsArgs, context: &CallContext) -> Resu
     Ok(Report::text(rows.join("\n")))
 }
 
-pub fn outline(place: &Place) -> Result<Outline> {
+pub struct Source {
+    pub language: &'static Language,
+    pub text: String,
+}
+
+pub fn source(place: &Place) -> Result<Source> {
     let bytes = place.read(syntax::MAX_SOURCE_BYTES as u64, "Search it with ripgrep.")?;
     let source = text::decode(&bytes);
     text::refuse_binary(place, source.as_bytes())?;
@@ -75,7 +80,12 @@ pub fn outline(place: &Place) -> Result<Outline> {
             syntax::language_names()
         )
     })?;
-    language.outline(&source).with_context(|| format!("`{place}` took too long to parse. Search it with ripgrep."))
+    Ok(Source { language, text: source.into_owned() })
+}
+
+fn outline(place: &Place) -> Result<Outline> {
+    let Source { language, text } = source(place)?;
+    language.outline(&text).with_context(|| format!("`{place}` took too long to parse. Search it with ripgrep."))
 }
 
 /// Every definition of `name`, or of `Owner.name`, in a file or under a folder. Finding none is an error.

@@ -23,6 +23,9 @@ fn a_cut_read_names_what_it_left_out() {
     s.write("a.py", functions(260));
     let text = s.ok("read_file", json!({ "path": "a.py" }));
     assert!(text.contains("[Not shown, by first line: ") && text.contains("step_259 778]"), "{text}");
+    s.write("a.py", functions(260).replace("step_259", "last_259"));
+    let text = s.ok("read_file", json!({ "path": "a.py" }));
+    assert!(text.contains("last_259 778]"), "{text}");
 }
 
 #[test]
