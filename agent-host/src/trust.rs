@@ -10,8 +10,10 @@ use crate::text::{digest, read_file};
 
 /// The version of the record's format, and of what its digest covers.
 const VERSION: &str = "1";
-const SCRIPT_KINDS: [&str; 16] =
-    ["sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "jq", "awk", "jar", "go"];
+const SCRIPT_KINDS: [&str; 26] = [
+    "sh", "bash", "zsh", "fish", "ps1", "py", "js", "mjs", "cjs", "jsx", "ts", "mts", "cts", "tsx", "rb", "pl", "php",
+    "lua", "jq", "awk", "jar", "java", "kts", "go", "exs", "R",
+];
 /// The ways in which a command names the project's folder.
 const PROJECT_NAMES: [&str; 4] = ["${CLAUDE_PROJECT_DIR}", "$CLAUDE_PROJECT_DIR", "${PWD}", "$PWD"];
 

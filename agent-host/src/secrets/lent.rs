@@ -71,7 +71,10 @@ pub fn all() -> Vec<Lent> {
 pub fn is_credential(name: &str, value: &str) -> bool {
     // A plain word such as `development` is a placeholder, and redacting it would garble the project's files.
     let is_plain_word = value.len() < MAX_WORD_BYTES && value.chars().all(|c| c.is_ascii_lowercase());
-    (has_telling_name(name) && !is_plain_word) || is_known_token(value) || password_in(value).is_some()
+    let is_working_folder = ["PWD", "OLDPWD"].contains(&name) && value.starts_with('/');
+    (has_telling_name(name) && !is_plain_word && !is_working_folder)
+        || is_known_token(value)
+        || password_in(value).is_some()
 }
 
 fn has_telling_name(name: &str) -> bool {
@@ -198,5 +201,6 @@ mod tests {
                     AUTH_URL=https://x.invalid/a\nTOKEN=${OTHER_TOKEN}\nAPI_KEY=\nHOST=db-1.internal\nSECRET=short1";
         assert_eq!(values(in_file(".env", text)), [""; 0]);
         assert_eq!(values(in_variable("TERM", "xterm-256color")), [""; 0]);
+        assert_eq!(values(in_variable("PWD", "/home/someone/code/app")), [""; 0]);
     }
 }

@@ -13,7 +13,8 @@ use crate::text::{digest, read_file};
 use crate::trust::{self, Record};
 
 const PROJECT_FILE: &str = ".mcp.json";
-const SETTINGS_KINDS: [&str; 4] = ["json", "toml", "yaml", "yml"];
+/// A server writes such files itself, so they may change without new consent.
+const DATA_KINDS: [&str; 6] = ["log", "jsonl", "db", "sqlite", "sqlite3", "duckdb"];
 static REFERENCE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}").ok());
 
 #[derive(Deserialize)]
@@ -64,11 +65,9 @@ impl Offer {
         // A script that a command names is as much the server as the command is.
         let words = entries.values().flat_map(|entry| entry.command.iter().chain(&entry.args));
         let named = words.flat_map(|word| trust::named_files(project, word));
-        let is_settings =
-            |path: &Path| path.extension().is_some_and(|kind| SETTINGS_KINDS.iter().any(|known| kind == *known));
-        let scripts = named
-            .filter(|path| trust::is_script(path) || is_settings(path))
-            .filter_map(|path| std::fs::read(path).ok());
+        let is_data = |path: &Path| path.extension().is_some_and(|kind| DATA_KINDS.iter().any(|known| kind == *known));
+        let scripts =
+            named.filter(|path| trust::is_script(path) || !is_data(path)).filter_map(|path| std::fs::read(path).ok());
         let content = scripts.fold(text, |content, script| content + &digest(script, 64));
         Ok(Self { entries, record: record(project, &content)? })
     }

@@ -102,6 +102,18 @@ fn a_repositorys_servers_start_only_once_trusted_as_they_are() {
 }
 
 #[test]
+fn trust_in_a_server_covers_each_file_that_it_names_but_its_data() {
+    let config = json!({ "mcpServers": { "own": { "command": "true", "args": ["server.wasm", "notes.db"] } } });
+    let world = World::with_files(&[(".mcp.json", &config.to_string()), ("server.wasm", ""), ("notes.db", "")]);
+    world.host(&["trust"]).exits(0);
+    for (file, lapses) in [("notes.db", false), ("server.wasm", true)] {
+        world.commit(&[(file, "changed")]);
+        let warnings = world.run(&Endpoint::script([say("Done.")]), &[]).ends("done").warnings();
+        assert_eq!(warnings.contains("new or changed"), lapses, "{file}");
+    }
+}
+
+#[test]
 #[ignore = "needs Node and its registry"]
 fn the_official_reference_server_works_unchanged() {
     let world = World::new();
