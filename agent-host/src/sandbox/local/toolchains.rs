@@ -20,7 +20,8 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 /// Stores in which a program's libraries lie beside its own folder.
 const STORES: [&str; 2] = ["/nix/store", "/home/linuxbrew/.linuxbrew"];
 /// A folder with none of these is no toolchain's, but one where the user keeps a program among other things.
-const INSTALLATION_SIGNS: [&str; 7] = ["lib", "lib64", "libexec", "share", "sdk", "versions", "package.json"];
+const INSTALLATION_SIGNS: [&str; 9] =
+    ["lib", "lib64", "libexec", "share", "sdk", "versions", "package.json", "bin/bunx", ".tools"];
 const VERSION_VARIABLES: [&str; 5] = ["RUSTUP_TOOLCHAIN", "PYENV_VERSION", "RBENV_VERSION", "JAVA_HOME", "TZ"];
 
 #[derive(Clone, Default)]
@@ -246,12 +247,13 @@ mod tests {
     fn a_toolchain_never_brings_the_users_own_files_with_it() {
         let top = tempfile::tempdir().unwrap();
         let top = top.path();
-        for folder in ["u/.nvm/v22/lib", "u/.pyenv/versions", "u/.local/lib", "u/lib", "code/lib"] {
+        for folder in ["u/.nvm/v22/lib", "u/.pyenv/versions", "u/.bun/bin/bunx", "u/.local/lib", "u/lib", "code/lib"] {
             std::fs::create_dir_all(top.join(folder)).unwrap();
         }
         let shown = |program: &str| installation(&top.join(program), &top.join("u"), &top.join("code/app"));
         assert_eq!(shown("u/.nvm/v22/bin/node"), top.join("u/.nvm/v22"));
         assert_eq!(shown("u/.pyenv/shims/python3"), top.join("u/.pyenv"));
+        assert_eq!(shown("u/.bun/bin/bun"), top.join("u/.bun"));
         for alone in
             ["u/bin/uv", "u/.local/bin/uv", "code/bin/go", "u/.cargo/bin/just", "u/dotfiles/bin/git", "u/Downloads/uv"]
         {
