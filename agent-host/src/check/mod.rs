@@ -68,9 +68,17 @@ impl Checker {
     pub async fn examine(&self, command: &str) -> Flow<Option<Evidence>> {
         let Some(isolated) = self.environment.isolated() else { return Ok(None) };
         self.journal.emit(Kind::Progress { text: "running the check without the change".into() });
-        let room = CleanRoom { tool_cache: self.tool_cache.take().into(), ..self.room(isolated, command) };
+        // A verdict that a cache may have swayed decides no outcome, and is not kept for later checks.
+        let decides_outcome = self.journal.state().start.settings.require_proof;
+        let cache = self.tool_cache.take().filter(|_| !decides_outcome);
+        let is_warm = cache.is_some();
+        let room = CleanRoom { tool_cache: cache.into(), ..self.room(isolated, command) };
+        let base_passes = async || match self.on_base.get() {
+            None if is_warm => Ok(room.run(&isolated.source.base).await?.passes()),
+            _ => Ok(self.on_base(&room).await?.passes()),
+        };
         let examiner = Examiner { room: &room, work: &isolated.tip(&self.journal) };
-        let evidence = Box::pin(examiner.examine(async || Ok(self.on_base(&room).await?.passes()))).await?;
+        let evidence = Box::pin(examiner.examine(base_passes)).await?;
         self.journal.emit(Kind::Examined(evidence.clone()));
         Ok(Some(evidence))
     }

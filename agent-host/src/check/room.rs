@@ -7,6 +7,7 @@ use shared_schema::CommitId;
 use shared_schema::event::ToolResult;
 use shared_schema::hosted::Request;
 
+use super::is_test;
 use super::tool_cache::ToolCache;
 use crate::environment::{self, Change, Environment, Instance, Need, Rebuild, Source};
 use crate::events::Emit;
@@ -93,7 +94,7 @@ impl CleanRoom<'_> {
     }
 
     async fn run_with(&self, commit: &CommitId, change: &Change, products: Products) -> Flow<Trial> {
-        let inherited = self.tool_cache.take().filter(|cache| cache.place().exists());
+        let inherited = self.tool_cache.take();
         let own = ToolCache::new(commit)?;
         let handover =
             inherited.as_ref().map_or(Handover::LeaveAt(own.place()), |cache| Handover::TakeFrom(cache.place()));
@@ -113,8 +114,10 @@ impl CleanRoom<'_> {
             }
             trial => {
                 let trial = trial?;
-                let is_of_use = trial.result.succeeded() && trial.rebuild == RebuildOutcome::Needless;
-                Ok(Trial { tool_cache: is_of_use.then_some(own), ..trial })
+                // What was built from a new file would outlive that file.
+                let adds_code = !change.added.iter().all(|path| is_test(path));
+                let is_of_use = trial.result.succeeded() && trial.rebuild == RebuildOutcome::Needless && !adds_code;
+                Ok(Trial { tool_cache: Some(own).filter(|own| is_of_use && own.place().exists()), ..trial })
             }
         }
     }
@@ -138,6 +141,7 @@ impl CleanRoom<'_> {
         if need == Need::None || (need == Need::Precaution && products == Products::Keep) {
             room.check_out(commit).await?;
         } else {
+            room.mark_rebuild(change, events).await?;
             let rebuild = room.rebuild(commit, products == Products::MakeAnew, events).await?;
             (outcome, doubt) = judge(&rebuild, change, room, products);
             if doubt.is_none() {
@@ -200,7 +204,7 @@ async fn doubt_about_deletions(
     room: &Instance,
     events: &dyn Emit,
 ) -> environment::Result<Option<String>> {
-    let installed = room.installed_from(&change.deleted_but_read(room.setup_report()), events).await?;
+    let installed = room.installed_from_deleted(change, events).await?;
     Ok(installed.map(|file| {
         format!(
             "set-up installed {file} from a file that the change deletes. Have set-up remove what it installed before"

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Instance, Result};
+use anyhow::anyhow;
+
+use super::{Change, Instance, Result};
 use crate::events::Emit;
 use crate::sandbox::TOOLS_VARIABLE;
 use crate::text::quote;
@@ -28,22 +30,30 @@ const MANAGED_FOLDERS: [&str; 14] = [
 const FOUND: &str = "found: ";
 
 impl Instance {
-    /// A file outside the worktree that is named after one of `sources`, as `a`, `a.pyc` and `liba.so` are after `a.c`.
-    pub async fn installed_from(&self, sources: &[&str], events: &dyn Emit) -> Result<Option<String>> {
-        let stems: BTreeSet<String> = sources
-            .iter()
-            .filter_map(|path| Path::new(path).file_stem()?.to_str())
-            .map(|stem| stem.replace(['*', '[', '\\'], "?"))
-            .collect();
-        if stems.is_empty() {
+    /// To be called before a rebuild, so that [`Self::installed_from_deleted`] can tell what that wrote.
+    pub async fn mark_rebuild(&self, change: &Change, events: &dyn Emit) -> Result<()> {
+        if change.deleted_but_read(self.setup_report()).is_empty() {
+            return Ok(());
+        }
+        let result = self.shell(&format!("touch {}", mark()), "", events).await?;
+        if result.succeeded() { Ok(()) } else { Err(anyhow!("cannot write in the clean room: {}", result.text).into()) }
+    }
+
+    /// A file outside the worktree that is named after a deleted source, as `a`, `a.pyc` and `liba.so` are after `a.c`.
+    pub async fn installed_from_deleted(&self, change: &Change, events: &dyn Emit) -> Result<Option<String>> {
+        let deleted = stems(change.deleted_but_read(self.setup_report()));
+        if deleted.is_empty() {
             return Ok(None);
         }
-        let any_of = |names: Vec<String>| {
-            names.iter().map(|name| format!("-name {}", quote(name))).collect::<Vec<_>>().join(" -o ")
+        let added = stems(change.added.iter().map(String::as_str));
+        let products_of = |stem: &String| {
+            let names = any_name(&[stem, &format!("{stem}.*"), &format!("lib{stem}.*")]);
+            // What the rebuild made of a moved file has the same name, and is sound.
+            let age = if added.contains(stem) { format!("! -newer {}", mark()) } else { String::new() };
+            format!(r"\( {names} \) {age}")
         };
-        let products =
-            any_of(stems.iter().flat_map(|stem| [stem.clone(), format!("{stem}.*"), format!("lib{stem}.*")]).collect());
-        let managed = any_of(MANAGED_FOLDERS.map(String::from).into());
+        let products = deleted.iter().map(products_of).collect::<Vec<_>>().join(" -o ");
+        let managed = any_name(&MANAGED_FOLDERS);
         // `.git` was written before set-up began, so an older file came with the machine.
         let search = format!(
             r#"find "$HOME" "${TOOLS_VARIABLE}" /tmp /usr/local /opt \( -path "$PWD" -o {managed} \) -prune -o \
@@ -52,4 +62,19 @@ impl Instance {
         let result = self.shell(&search, "", events).await?;
         Ok(result.text.lines().find_map(|line| line.strip_prefix(FOUND)).map(String::from))
     }
+}
+
+/// As a word for the sandbox's shell.
+fn mark() -> String {
+    format!(r#""${TOOLS_VARIABLE}-rebuild-began""#)
+}
+
+/// As patterns for `find`.
+fn stems<'a>(paths: impl IntoIterator<Item = &'a str>) -> BTreeSet<String> {
+    let stems = paths.into_iter().filter_map(|path| Path::new(path).file_stem()?.to_str());
+    stems.map(|stem| stem.replace(['*', '[', '\\'], "?")).collect()
+}
+
+fn any_name(names: &[&str]) -> String {
+    names.iter().map(|name| format!("-name {}", quote(name))).collect::<Vec<_>>().join(" -o ")
 }

@@ -166,3 +166,15 @@ fn a_deleted_source_leaves_no_doubt_where_nothing_was_installed_from_it() {
         assert_eq!(ran.text("verified"), "passed", "{setup}");
     }
 }
+
+#[test]
+fn a_moved_source_leaves_a_doubt_only_if_its_old_copy_stays_installed() {
+    for (setup, verified) in
+        [("rm -rf ~/lib; cp -r parts ~/lib", "passed"), ("mkdir -p ~/lib; cp -r parts/. ~/lib", "unchecked")]
+    {
+        let world = World::with_files(&[("parts/a.sh", ""), ("parts/b.sh", "")]);
+        let model = working("mkdir parts/sub; mv parts/b.sh parts/sub");
+        let ran = world.run(&model, &["--setup", setup, "--verify", "true"]).ends("done");
+        assert_eq!(ran.text("verified"), verified, "{setup}");
+    }
+}

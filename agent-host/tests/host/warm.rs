@@ -315,3 +315,15 @@ fn only_the_proof_gets_the_checks_tool_cache_and_it_builds_again_what_changed() 
         assert_eq!([ran.text("verified"), ran.text("proof")], ["passed", "shown"], "{check}");
     }
 }
+
+#[test]
+#[ignore = "needs overlays"]
+fn a_proof_starts_cold_if_it_is_required_or_the_change_adds_code() {
+    let keeps_all = "mkdir -p ~/.cache; cp -n * ~/.cache; cat ~/.cache/* | grep -q 42";
+    for (edit, flag) in [("echo 42 > answer", "--require-proof"), ("echo 42 > new", "--require-verify")] {
+        let world = World::with_files(&[("answer", "41\n")]);
+        let model = Endpoint::script([shell(edit), say("Done.")]);
+        let ran = world.run(&model, &["--verify", keeps_all, flag]).ends("done");
+        assert_eq!(ran.text("proof"), "shown", "{edit}");
+    }
+}
